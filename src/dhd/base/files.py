@@ -69,6 +69,11 @@ def _system_error(error: Exception, partial: Path) -> OSError | None:
     return None
 
 
+def user_cache() -> Path:
+    """The folder for what dhd makes once on a machine. It may be deleted at any time."""
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "dhd")  # noqa: PTH111 (never raises)
+
+
 def refuse_overwrite(outputs: Iterable[Path], inputs: Sequence[Path | None]) -> None:
     """Refuse an output that is one of `inputs`, under any spelling or through a link."""
     for output in filter(os.path.isfile, outputs):

@@ -29,7 +29,7 @@ class EncoderRunner:
     """Turns batches of uint8 inputs into features. Several threads may call it at once.
 
     An input is one frame or, for a clip encoder, the `frames` of one clip. `batch_size` counts
-    frames, and `flops` is the cost of an input if that is known.
+    frames, and `flops` is the cost of an input if that is known. `int8` stands in for the model.
     """
 
     def __init__(
@@ -43,10 +43,11 @@ class EncoderRunner:
         precision: str | None = None,
         compile: bool = False,
         batch_size: int | None = None,
+        int8: _Forward | None = None,
     ) -> None:
         assert encoder.preprocessing
         self.device = device
-        self.precision = choose_precision(precision, device)
+        self.precision = "int8" if int8 else choose_precision(precision, device)
         self.takes_clips = encoder.frames is not None
         self.frames_per_input = frames if self.takes_clips else 1
         self.inputs_per_batch = self._largest_batch = max(1, self._inputs(batch_size, flops))
@@ -54,24 +55,12 @@ class EncoderRunner:
         """How many overflowed, and were encoded again in float32."""
         self._lock = threading.Lock()
         self._frame_shape = encoder.preprocessing.height, encoder.preprocessing.width, 3
-        with _working_on(device), torch.inference_mode(False):
-            encoder.model.to(device)
-            mean, std = (
-                torch.tensor(values, dtype=torch.float32, device=device).view(3, 1, 1) * 255
-                for values in (encoder.preprocessing.mean, encoder.preprocessing.std)
-            )
-        encode = encoder.encode_pixels or encoder.model
-        if grid:
-            encode = partial(encode_with_grid, encoder, grid)
-
-        def forward(inputs: torch.Tensor) -> torch.Tensor:
-            pixels = inputs.movedim(-1, -3).contiguous().float().sub_(mean).div_(std)
-            features = encode(pixels if self.takes_clips else pixels[:, 0])
-            return features if features.ndim == 3 else features[:, None]
-
+        forward = pixel_function(encoder, device, grid)
         self._plain = forward
         self._forward: _Forward = forward
-        if compile:
+        if int8:
+            self._forward = int8
+        elif compile:
             self._forward = _compiled(forward)
         elif (device.type, self.precision) == ("cpu", "bfloat16") and cpu_has("bfloat16"):
             self._forward = _with_packed_weights(forward)
@@ -135,9 +124,31 @@ class EncoderRunner:
                 )
 
     def _run(self, forward: _Forward, frames: torch.Tensor, precision: str) -> NDArray[np.float32]:
-        half = None if precision == "float32" else getattr(torch, precision)
+        half = None if precision in ("float32", "int8") else getattr(torch, precision)
         with torch.inference_mode(), torch.autocast(self.device.type, half, half is not None):
             return forward(frames).float().cpu().numpy()
+
+
+def pixel_function(encoder: Encoder, device: torch.device, grid: int) -> _Forward:
+    """(inputs, frames, height, width, 3) uint8 -> (inputs, time steps, width), on the device."""
+    assert encoder.preprocessing
+    with _working_on(device), torch.inference_mode(False):
+        encoder.model.to(device)
+        mean, std = (
+            torch.tensor(values, dtype=torch.float32, device=device).view(3, 1, 1) * 255
+            for values in (encoder.preprocessing.mean, encoder.preprocessing.std)
+        )
+    encode = encoder.encode_pixels or encoder.model
+    if grid:
+        encode = partial(encode_with_grid, encoder, grid)
+
+    def forward(inputs: torch.Tensor) -> torch.Tensor:
+        channels_first = inputs.permute(0, 1, 4, 2, 3).contiguous()
+        pixels = channels_first.float().sub_(mean).div_(std)
+        features = encode(pixels[:, 0] if encoder.frames is None else pixels)
+        return features if features.ndim == 3 else features[:, None]
+
+    return forward
 
 
 @contextmanager
