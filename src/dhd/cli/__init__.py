@@ -1,5 +1,7 @@
 """The `dhd` command. Each module here parses, calls the library and prints."""
 
+import atexit
+import gc
 import logging
 import os
 from importlib import import_module
@@ -76,3 +78,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Recognise and find condition-object pairs that training never saw."""
+    # Importing torch makes a million lasting objects. Looking among them for garbage, on the way
+    # and again at the exit, would take a second of every command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

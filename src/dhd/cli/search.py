@@ -117,17 +117,19 @@ def search(
     if like is None and (start, end) != (None, None):
         raise DhdError("--start and --end cut the --like file, and none is given.")
 
-    from dhd.api.run import Run
-    from dhd.api.searcher import Searcher
     from dhd.retrieve.results import score_text, time_span
 
     text = " ".join(words) if words else None
     example = like_row if like is None else (like, start, end)
     for_runs = {name: options.pop(name) for name in ("condition", "object", "cache")}
     if is_cache(run, head=head, **for_runs):
-        loaded: Run | Path = run
+        from dhd.api.searcher import Searcher
+
+        loaded: Any = run
         hits = Searcher(run, device=device).search(text, like=example, **options)
     else:
+        from dhd.api.run import Run
+
         loaded = Run.load(run, head=head, device=device)
         hits = loaded.search(text, like=example, **for_runs, **options)
     if as_json:

@@ -1,5 +1,6 @@
 """A cache's image and text encoders, loaded only when needed and checked against its identity."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -78,8 +79,24 @@ class EncoderSet:
 
     @property
     def checked_text_encoder(self) -> Encoder:
+        if self._text_tower_alone:
+            return self._text_tower_alone
         assert self.text_digest
         return self.text_encoder
+
+    @cached_property
+    def _text_tower_alone(self) -> Encoder | None:
+        """A form that loads sooner, if there is one and it is the stored text encoder."""
+        from dhd.encoders.probe import probe_text
+        from dhd.encoders.siglip_text import load_text_tower
+
+        name, stored = self._text_name, self._stored
+        with suppress(Exception):  # loading the whole model mends the fault, or explains it
+            tower = load_text_tower(name) if stored.text_probe else None
+            if tower and digest_of(tower) == stored.text_weights:
+                is_same = not probes_differ(stored.text_probe, probe_text(tower, name).values)
+                return tower if is_same else None
+        return None
 
     @cached_property
     def aligned(self) -> bool:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from dhd.base.errors import DhdError, explained
 from dhd.encoders.base import Encoder
@@ -34,6 +33,8 @@ class Probe:
 @torch.no_grad()
 def probe_pixels(encoder: Encoder, name: str, frames: int, grid: int = 0) -> Probe:
     """`frames` matters only to a clip encoder. A `grid` is tried too."""
+    from torch.utils.flop_counter import FlopCounterMode
+
     assert encoder.preprocessing
     clip = (frames,) if encoder.frames else ()
     shape = (1, *clip, 3, encoder.preprocessing.height, encoder.preprocessing.width)

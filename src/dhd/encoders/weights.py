@@ -4,12 +4,16 @@ Files are hashed rather than tensors, whose names and layout change between libr
 """
 
 import hashlib
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
 
 from dhd.base.errors import DhdError
+from dhd.base.files import user_cache, write_text
 from dhd.encoders.base import Encoder
 
 USUAL_FILES = (
@@ -23,6 +27,7 @@ USUAL_FILES = (
     "*.pth",
     "*/*.safetensors",
 )
+_LARGE_BYTES = 64 << 20
 
 
 def find_weights(path: Path, patterns: Sequence[str]) -> list[Path]:
@@ -72,6 +77,16 @@ def digest_of(encoder: Encoder) -> str:
 
 
 @cache
-def _file_digest(path: Path, *_version: int) -> str:
+def _file_digest(path: Path, size: int, *times: int) -> str:
+    """A large file's is kept for later processes: hashing it takes longer than a search."""
+    version = hashlib.sha256(ascii((os.path.realpath(path), size, times)).encode()).hexdigest()
+    note = user_cache() / "digests" / version
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
+            return known
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if size >= _LARGE_BYTES:
+        with suppress(OSError):
+            write_text(note, digest)
+    return digest
