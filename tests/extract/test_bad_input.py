@@ -64,7 +64,7 @@ def test_weights_that_cannot_be_downloaded(tmp_path, cli, manifest, monkeypatch)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     message = cli("extract", manifest, "-o", tmp_path / "cache", fails=True).stderr
-    assert "ViT-B-16:datacomp_xl_s13b_b90k could not be downloaded" in message
+    assert "hf:google/siglip2-base-patch16-224 could not be downloaded" in message
 
 
 def test_a_model_folder_without_weights_is_never_run(tmp_path, extract, manifest, clip):

@@ -95,7 +95,7 @@ def test_cells_are_stored_beside_the_features_and_survive_compaction(cli, cache,
 
 def test_a_timeline_says_its_cost_first_and_gives_its_segments_their_cells(home, caplog):
     caplog.set_level("INFO", "dhd")
-    settings = Settings(encoder=ENCODER, timeline=True, frames=2, grid=2)
+    settings = Settings(encoder=ENCODER, timeline=True, fps=2, frames=2, grid=2)
     run_extraction(home / "m.csv", home / "timeline", settings)
     cache = dhd.FeatureCache(home / "timeline")
     assert corners(cache) == [list(PATHS[motion]) for motion in cache.rows.condition]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -13,6 +14,7 @@ from support.media import frame_number, numbered_frame, write_manifest, write_vi
 from support.synthetic import labels, quick_config
 
 import dhd
+from dhd.base.progress import progress
 from dhd.cache import shards
 from dhd.extract.embed import embed_clips
 from dhd.extract.launch import Launch
@@ -59,7 +61,7 @@ def test_each_step_is_the_frame_at_its_middle_and_is_stored_once(tmp_path, long_
     Image.fromarray(numbered_frame(9)).save(folder / "c.png")
     for name in ("a.mp4", "copy.mp4"):
         (folder / name).write_bytes(long_video.read_bytes())
-    summary = run_extraction(folder, tmp_path / "cache", Settings(encoder=COUNTER, timeline=True))
+    summary = run_extraction(folder, tmp_path / "cache", Settings(encoder=COUNTER, fps=2))
     cache = dhd.FeatureCache(tmp_path / "cache")
     assert [steps_of(cache, row)[:, 0].tolist() for row in range(4)] == [NUMBERS, [0], [9], NUMBERS]
     assert (
@@ -81,14 +83,17 @@ def test_each_step_is_the_frame_at_its_middle_and_is_stored_once(tmp_path, long_
         dhd.build_cache(labelled, cache.path, fps=1)
 
 
-def test_ranks_and_workers_share_one_video_and_a_rerun_fills_the_gaps(tmp_path, long_video, cli):
-    settings, path = Settings(encoder=COUNTER, timeline=True, workers=2), tmp_path / "cache"
+def test_ranks_and_workers_share_one_video_and_a_rerun_fills_the_gaps(
+    tmp_path, long_video, cli, caplog
+):
+    settings, path = Settings(encoder=COUNTER, fps=2, workers=2), tmp_path / "cache"
     first = run_extraction(long_video, path, settings, launch=Launch(1, 2))
-    assert (first.extracted, first.present) == (33, 0)
+    assert (first.extracted, first.present) == (17, 0)
     assert "1 rows have no features" in cli("cache", "verify", path, fails=True).stderr
     hits = dhd.Searcher(path).search("anything", top=20)
-    assert min(hit.start for hit in hits) >= 24
-    assert run_extraction(long_video, path, settings).extracted == 48
+    assert min(hit.start for hit in hits) >= 32
+    assert "Only 0.1 of 0.7 minutes of video (20%) are stored so far" in caplog.text
+    assert run_extraction(long_video, path, settings).extracted == 64
     assert steps_of(dhd.FeatureCache(path))[:, 0].tolist() == NUMBERS
     dense = Settings(encoder=COUNTER, timeline=True, fps=4, workers=2)
     assert run_extraction(long_video, tmp_path / "dense", dense).workers == 2
@@ -108,8 +113,51 @@ def test_a_clip_encoders_step_is_a_window(tmp_path, long_video, sentences):
     assert cache.features[0].shape == windows[0].shape
 
 
+def test_loose_media_become_a_timeline_if_a_video_is_too_long_for_a_clip(tmp_path, long_video):
+    def rate(source, name, **options):
+        timeline = dhd.build_cache(source, tmp_path / name, encoder=COUNTER, **options).timeline
+        return timeline and timeline.fps
+
+    short = write_video(tmp_path / "videos/short.mp4")
+    (tmp_path / "videos/bad.mp4").write_bytes(b"not a video")
+    assert rate(short.parent, "clips") is None
+    shutil.copy(long_video, short.parent)
+    assert rate(short.parent, "folder") == 1
+    assert steps_of(dhd.FeatureCache(tmp_path / "folder"), 1)[:3, 0].tolist() == [5, 15, 25]
+    assert rate([{"path": long_video}], "manifest") is None
+    # A cache keeps its kind.
+    assert (rate(short.parent, "clips"), rate(short, "folder", add=True)) == (None, 1)
+    with pytest.raises(dhd.DhdError, match="holds timelines at --fps 1, not clips"):
+        rate(short, "folder", timeline=False)
+
+
+def test_a_stop_inside_a_still_stretch_changes_nothing(tmp_path):
+    numbers = [0] * 30 + [1] * 300 + [2, 3, 4, 5] + [6] * 40
+    video = write_video(tmp_path / "a.mp4", map(numbered_frame, numbers), fps=4)
+    settings, path = Settings(encoder=COUNTER, workers=1), tmp_path / "cache"
+    assert run_extraction(video, path, settings).frames_encoded == 5  # with a stretch's first
+    cache = dhd.FeatureCache(path)
+    whole, keys = steps_of(cache), cache.timeline.step_keys()
+    assert whole[:, 0].tolist() == [0] * 7 + [1] * 75 + [2] + [6] * 11
+
+    shutil.rmtree(path / "shards")
+    shards.write_shard(path, keys[:40], whole[:40, None])
+    summary = run_extraction(video, path, settings)
+    assert (summary.extracted, summary.frames_encoded) == (54, 4)
+    np.testing.assert_array_equal(steps_of(dhd.FeatureCache(path)), whole)
+    assert shards.Catalogue(path).starts[-1] == len(whole)
+
+
+def test_progress_gives_the_footage_done_its_speed_and_the_time_left(monkeypatch, caplog):
+    clock = iter([0, 90, 90, 90])
+    monkeypatch.setattr("dhd.base.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with caplog.at_level("INFO"), progress("Extracting", 14400, fps=2) as advance:
+        advance(3600)
+    assert "0.50 of 2.00 hours of video, 20.0x real time, 0:04:30 left" in caplog.text
+
+
 def test_a_long_video_taken_as_one_clip_gets_a_warning(tmp_path, long_video, caplog):
-    cache = dhd.build_cache(long_video, tmp_path / "cache", encoder=COUNTER)
+    cache = dhd.build_cache(long_video, tmp_path / "cache", encoder=COUNTER, timeline=False)
     assert "long.mp4 lasts 40 s, but is taken as one clip of 8 frames" in caplog.text
     caplog.clear()
     embed_clips(cache.identity, [(str(long_video), 1, 39)])
@@ -124,7 +172,7 @@ def test_a_long_video_taken_as_one_clip_gets_a_warning(tmp_path, long_video, cap
 
 def test_a_video_that_cannot_be_measured_never_passes_for_an_image(tmp_path, monkeypatch):
     video = write_video(tmp_path / "a.mp4", 40)
-    cache = dhd.build_cache(video, tmp_path / "cache", encoder=COUNTER, timeline=True)
+    cache = dhd.build_cache(video, tmp_path / "cache", encoder=COUNTER, fps=2)
     segment = [{"path": video, "start": 3.6, "end": 3.9, "condition": "open"}]
     dhd.build_cache(segment, cache.path, add=True)
     with monkeypatch.context() as failing:

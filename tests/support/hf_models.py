@@ -15,13 +15,13 @@ _TEXT |= {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
 _CROP = {"size": {"shortest_edge": 37}, "crop_size": {"height": 32, "width": 32}}
 
 
-def tiny_hf(folder, kind, seed=0):
+def tiny_hf(folder, kind, seed=0, vision_layers=1):
     """Save a model of one of transformers' types. Returns its name for `--encoder`."""
     import torch
 
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
-        model, processor = _build(kind)
+        model, processor = _build(kind, vision_layers)
         for weight in model.parameters():  # as initialised, the output hardly depends on the input
             if weight.ndim > 1:
                 weight.normal_(std=weight[0].numel() ** -0.5)
@@ -32,10 +32,10 @@ def tiny_hf(folder, kind, seed=0):
     return f"hf:{folder}"
 
 
-def _build(kind):
+def _build(kind, vision_layers):
     import transformers as t
 
-    towers = {"text_config": _TEXT, "vision_config": _VISION}
+    towers = {"text_config": _TEXT, "vision_config": _VISION | {"num_hidden_layers": vision_layers}}
     if kind == "clip":
         return t.CLIPModel(t.CLIPConfig(**towers, projection_dim=24)), t.CLIPImageProcessor(**_CROP)
     if kind == "siglip":

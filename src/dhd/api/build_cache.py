@@ -44,7 +44,7 @@ def build_cache(
     skip_missing: bool = False,
     frame_folders: bool | None = None,
     redo: str | Sequence[str] = (),
-    timeline: bool = False,
+    timeline: bool | None = None,
     fps: float | None = None,
     add: bool = False,
 ) -> FeatureCache:
@@ -60,7 +60,7 @@ def build_cache(
         output: The cache's folder, new or to be continued.
         encoder: A transformers model as `hf:REPO` or `hf:FOLDER`; an open_clip `MODEL:TAG`,
             `hf-hub:REPO` or `local-dir:FOLDER`; `timm:NAME`; or a `dhd.Encoder` of your own.
-            By default "ViT-B-16:datacomp_xl_s13b_b90k".
+            By default "hf:google/siglip2-base-patch16-224".
         like: A cache or run whose encoders, frames, grid, resizing and prompts to take.
         text_encoder: A sentence-transformers name or folder, or an image-text model. By default
             the encoder's own text tower, and all-MiniLM-L6-v2 where it has none.
@@ -71,8 +71,8 @@ def build_cache(
         prompts: Templates such as "a photo of {}", by kind: "condition", "object" or "pair".
         decoder: "av", the default, or "decord".
         device: "cpu", "cuda" or "cuda:N". By default CUDA when present.
-        precision: Of the encoder's arithmetic. "auto", the default, is float16 on CUDA, bfloat16
-            on a CPU that has it, and else float32.
+        precision: Of the encoder's arithmetic. "auto", the default, is float16 on CUDA. On a
+            CPU it is "int8" for an encoder that keeps its features so, else bfloat16 or float32.
         compile: Run the encoder through `torch.compile`.
         batch_size: Frames in one call of the encoder.
         workers: Decoding processes.
@@ -82,8 +82,9 @@ def build_cache(
         redo: Paths or patterns such as "*.webp", whose clips are extracted again because an
             earlier release misread them. Each clip is redone once.
         timeline: Keep each whole video as features at a steady rate, to search for moments in it
-            and to cut any segments out of it later.
-        fps: A timeline's steps a second. By default 2.
+            and to cut any segments out of it later. By default, if a folder or file has a video of
+            over 30 s.
+        fps: A timeline's steps a second. By default 1.
         add: Put the rows beside those that the cache has, rather than in their place.
 
     Returns:

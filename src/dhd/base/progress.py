@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 log = logging.getLogger("dhd")
 
@@ -12,26 +13,58 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield `advance(count)`. Draws a bar on a terminal; elsewhere logs a line now and then."""
+def progress(
+    description: str, total: int, fps: float | None = None
+) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(count)`. Draws a bar on a terminal; elsewhere logs a line now and then.
+
+    With `fps`, the counts are steps of a timeline, and are shown as a length of video.
+    """
+    began, done = time.monotonic(), 0
+
+    def status() -> str:
+        spent = max(time.monotonic() - began, 1e-3)
+        parts = [f"{done:,} of {total:,}"]
+        if fps:
+            parts = [
+                footage_share(done / fps, total / fps),
+                f"{done / fps / spent:,.1f}x real time",
+            ]
+        if 0 < done < total:
+            parts.append(f"{timedelta(seconds=round(spent * (total - done) / done))} left")
+        return ", ".join(parts)
+
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.markup import escape
-        from rich.progress import MofNCompleteColumn, Progress
+        from rich.progress import BarColumn, Progress
 
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        columns = "{task.description}", BarColumn(), "{task.fields[status]}"
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(escape(description), total=total)
-            yield lambda count: bar.advance(task, count)
+            task = bar.add_task(escape(description), total=total, status=status())
+
+            def move(count: int) -> None:
+                nonlocal done
+                done += count
+                bar.update(task, completed=done, status=status())
+
+            yield move
         return
 
-    done, last_line = 0, time.monotonic()
+    last_line = began
 
     def advance(count: int) -> None:
         nonlocal done, last_line
         done += count
         if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            log.info("%s: %s of %s", description, f"{done:,}", f"{total:,}")
+            log.info("%s: %s", description, status())
 
     yield advance
+
+
+def footage_share(seconds: float, of: float) -> str:
+    """Like "0.25 of 1.50 hours of video", or in minutes where there is little."""
+    if of < 1800:
+        return f"{seconds / 60:.1f} of {of / 60:.1f} minutes of video"
+    return f"{seconds / 3600:,.2f} of {of / 3600:,.2f} hours of video"

@@ -50,6 +50,10 @@ class Header:
     def format_version(self) -> int:
         return 3 if self.identity.grid else 1 if self.fps is None else 2
 
+    @property
+    def is_int8(self) -> bool:
+        return self.options.get("precision") == "int8"
+
     def check_rate(self, cache: Path, fps: float | None) -> None:
         """Refuse to put clips, or steps of another rate, among this cache's features."""
         if fps != self.fps:

@@ -104,14 +104,6 @@ class ShardWriter:
         self.seconds += time.monotonic() - self._last_saved
 
 
-class StepWriter(ShardWriter):
-    """Stores each frame of a clip as a step of a timeline, under the next key."""
-
-    def add(self, key: int, features: NDArray[np.float16]) -> None:
-        for offset in range(len(features)):
-            super().add((key + offset) % 2**64, features[offset : offset + 1])
-
-
 class WindowWriter(ShardWriter):
     """Stores the mean of a clip encoder's output as one step of a timeline."""
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from dhd.base.errors import DhdError
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
-DEFAULT_FPS = 2.0
+DEFAULT_FPS = 1.0
 
 
 def check_fps(fps: float | None) -> None:

@@ -47,16 +47,19 @@ add_option = click.option(
 @click.argument("source", metavar="MANIFEST_OR_FOLDER", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, help="The cache to make or continue.")
 @click.option(
-    "--timeline", is_flag=True, help="Keep each whole video at a steady rate, to find moments in."
+    "--timeline/--no-timeline",
+    default=None,
+    help="Keep each whole video at a steady rate, to find moments in, or else as one clip.  "
+    "[default: a timeline if a folder or file has a video of over 30 s]",
 )
-@click.option("--fps", type=rate, metavar="RATE", help="A timeline's steps a second.  [default: 2]")
+@click.option("--fps", type=rate, metavar="RATE", help="A timeline's steps a second.  [default: 1]")
 @add_option
 @click.option(
     "--encoder",
     metavar="NAME",
     help="A transformers model as hf:REPOSITORY or hf:FOLDER; an open_clip MODEL:TAG, "
     "hf-hub:REPOSITORY or local-dir:FOLDER; or timm:MODEL.  "
-    "[default: ViT-B-16:datacomp_xl_s13b_b90k]",
+    "[default: hf:google/siglip2-base-patch16-224]",
 )
 @click.option(
     "--like",
@@ -83,9 +86,9 @@ add_option = click.option(
 @device_option
 @click.option(
     "--precision",
-    type=click.Choice(["auto", "float32", "float16", "bfloat16"], case_sensitive=False),
-    help="The encoder's arithmetic. auto is float16 on CUDA, bfloat16 on a CPU that has it, and "
-    "else float32.  [default: auto]",
+    type=click.Choice(["auto", "float32", "float16", "bfloat16", "int8"], case_sensitive=False),
+    help="The encoder's arithmetic. auto is float16 on CUDA. On a CPU it is int8 for an encoder "
+    "that keeps its features so, else bfloat16 or float32.  [default: auto]",
 )
 @click.option("--compile", is_flag=True, help="Run the encoder through torch.compile.")
 @click.option(

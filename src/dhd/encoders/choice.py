@@ -10,7 +10,7 @@ from dhd.encoders.identity import TEXT_KINDS
 from dhd.encoders.own import check_own
 from dhd.media.preprocessing import ResizeMode
 
-DEFAULT_ENCODER = "ViT-B-16:datacomp_xl_s13b_b90k"
+DEFAULT_ENCODER = "hf:google/siglip2-base-patch16-224"
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_FRAMES = 8
 

@@ -17,8 +17,12 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 
+def is_video(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in VIDEO_SUFFIXES  # noqa: PTH122
+
+
 def is_media(name: str) -> bool:
-    return is_image(name) or os.path.splitext(name)[1].lower() in VIDEO_SUFFIXES  # noqa: PTH122
+    return is_image(name) or is_video(name)
 
 
 def read_folder(folder: Path, *, frame_folders: bool = False, named: bool = False) -> Rows:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dhd.base.progress import progress
 from dhd.base.threads import batch_threads
-from dhd.cache.shards import ShardWriter, StepWriter, WindowWriter, to_float16
+from dhd.cache.shards import ShardWriter, WindowWriter, to_float16
 from dhd.encoders.identity import Identity
 from dhd.encoders.runner import EncoderRunner
 from dhd.extract.encoder_inputs import EncoderInputs
@@ -39,13 +39,16 @@ def run_job(
 ) -> dict[int, str]:
     """Extract the files' clips. Returns why the others could not be, by key."""
     on_cpu = runner.device.type == "cpu"
-    workers = settings.workers or min(
-        _MAX_WORKERS, max(1, (cores + 2) // 3 if on_cpu else cores - 1)
-    )
+    by_step = bool(settings.timeline) and not runner.takes_clips
+    # Where a scene is still, a CPU does little but decode. Workers that are not needed wait.
+    usual_workers = cores - 1 if not on_cpu else cores if by_step else (cores + 2) // 3
+    workers = settings.workers or min(_MAX_WORKERS, max(1, usual_workers))
     frames, preprocessing = identity.sampled_frames, Preprocessing(**identity.preprocessing)
-    tasks = plan_tasks(files, frames, preprocessing, settings.decoder or "av", workers)
+    tasks = plan_tasks(
+        files, frames, preprocessing, settings.decoder or "av", workers, preprocessing.least_side
+    )
     lengths = {
-        c.key: 1 if file.kind == "image" else c.frames or frames
+        c.key: 1 if file.kind == "image" else c.missing_steps or frames
         for file in files
         for c in file.clips
     }
@@ -53,13 +56,12 @@ def run_job(
     failures: dict[int, str] = {}
     backlog = 2 * workers + runner.inputs_per_batch * runner.frames_per_input // 16
     parts = dict.fromkeys(lengths, 1) if runner.takes_clips else lengths
-    writer = (
-        ShardWriter if not settings.timeline else WindowWriter if runner.takes_clips else StepWriter
-    )
+    writer = WindowWriter if settings.timeline and runner.takes_clips else ShardWriter
+    total = sum(parts.values()) if by_step else len(parts)
     whole_seconds: dict[str, float] = {}
     with (
         progress(
-            "Extracting stretches" if settings.timeline else "Extracting clips", len(lengths)
+            "Extracting" if settings.fps else "Extracting clips", total, settings.fps
         ) as advance,
         batch_threads(cores if on_cpu and not settings.compile else None) as (
             executor,
@@ -70,7 +72,7 @@ def run_job(
             cache, identity.grid
         ) as shards,  # last, so that it saves before a slow batch is waited for
     ):
-        assembler = _ClipAssembler(parts, shards, failures, advance)
+        assembler = _Assembler(parts, by_step, shards, failures, advance)
         batches = _BatchEncoder(runner, executor, parallel, assembler.add, shards.save_if_due)
         for task, answer in pool.answers(while_waiting=batches.collect_finished):
             if isinstance(answer, WorkerDied):
@@ -87,8 +89,7 @@ def run_job(
         batches.finish()
     summary.precision, summary.redone_batches = runner.precision, runner.redone_batches
     warn_of_long_videos(whole_seconds, frames)
-    finished = [count for key, count in parts.items() if key not in assembler.unfinished]
-    summary.extracted = sum(finished) if settings.timeline else len(finished)
+    summary.extracted = assembler.stored
     summary.device, summary.workers = str(runner.device), min(workers, len(tasks))
     summary.seconds["waiting_for_decoders"] = pool.waited_seconds
     summary.seconds["writing"] = shards.seconds
@@ -155,31 +156,43 @@ class _BatchEncoder:
             self.collect_finished(_TICK_SECONDS)
 
 
-class _ClipAssembler:
-    """Gathers each clip's time steps, and stores the clip once it has them all."""
+class _Assembler:
+    """Stores a clip once it has all its time steps or, `by_step`, each under the next key."""
 
     def __init__(
         self,
         lengths: dict[int, int],
+        by_step: bool,
         shards: ShardWriter,
         failures: dict[int, str],
         advance: Callable[[int], None],
     ) -> None:
-        self.unfinished = dict(lengths)
-        self._shards, self._failures, self._advance = shards, failures, advance
+        self.unfinished, self.stored = dict(lengths), 0
+        self._by_step, self._shards = by_step, shards
+        self._failures, self._advance = failures, advance
         self._gathered: dict[int, dict[int, NDArray[np.float16]]] = {}
 
     def add(self, features: NDArray[np.float32], uses: list[list[FrameSlot]]) -> None:
         half, finite = to_float16(features)
-        before = len(self.unfinished)
+        before = self.stored
         for feature, is_finite, frame_uses in zip(half, finite.tolist(), uses, strict=True):
             for key, place in frame_uses:
-                if not is_finite:
+                if is_finite:
+                    self._add(key, place, feature)
+                else:
                     self._failures[key] = "the encoder gave NaN or a value beyond float16"
-                    continue
-                frames = self._gathered.setdefault(key, {})
-                frames[place] = feature
-                if len(frames) == self.unfinished[key]:
-                    self._shards.add(key, np.concatenate([frames[i] for i in range(len(frames))]))
-                    del self._gathered[key], self.unfinished[key]
-        self._advance(before - len(self.unfinished))
+        self._advance(self.stored - before)
+
+    def _add(self, key: int, place: int, feature: NDArray[np.float16]) -> None:
+        self.unfinished[key] -= 1
+        if is_last := not self.unfinished[key]:
+            del self.unfinished[key]
+        if self._by_step:
+            self._shards.add((key + place) % 2**64, feature)
+        else:
+            self._gathered.setdefault(key, {})[place] = feature
+            if not is_last:
+                return
+            frames = self._gathered.pop(key)
+            self._shards.add(key, np.concatenate([frames[i] for i in range(len(frames))]))
+        self.stored += 1

@@ -15,15 +15,16 @@ from dhd.base.progress import log
 from dhd.cache import layout, reports
 from dhd.cache.replace_rows import store_rows
 from dhd.cache.shards import Catalogue
-from dhd.cache.steps import DEFAULT_FPS
 from dhd.cache.text import add_text, texts_to_add
 from dhd.cache.timeline import are_stored
 from dhd.cache.verify import discard_damaged_files, set_aside_damaged_files
 from dhd.encoders.encoder_set import EncoderSet
 from dhd.encoders.identity import Identity
+from dhd.extract.arithmetic import Arithmetic
 from dhd.extract.folder import is_media, read_file, read_folder
 from dhd.extract.launch import Launch, detect_launch
 from dhd.extract.preflight import Preflight, preflight
+from dhd.extract.rate import with_rate
 from dhd.extract.settings import Settings
 from dhd.extract.summary import Summary
 from dhd.extract.timelines import preflight_timelines
@@ -32,7 +33,7 @@ from dhd.manifest.read_write import read_manifest
 from dhd.manifest.rows import Rows
 from dhd.media.sampling import MediaFile
 
-_MOST_FPS = 240
+_INT8 = {"precision": "int8"}
 
 
 def extract(
@@ -59,20 +60,24 @@ def _extract(
     reports.begin(cache, launch.rank, launch.size)
     if header and header.imported:
         raise DhdError(f"{cache} holds imported features. Extract into another folder.")
-    settings = _with_rate(settings, cache, header, like).inheriting(
-        header.options if header else {}
-    )
+    settings = settings.inheriting(header.options if header else {})
     if like and (like / layout.HEADER).is_file():
-        settings = settings.inheriting(layout.read_header(like).options | {"frame_folders": None})
+        # The new cache may be made on a GPU, and a CPU takes int8 unasked.
+        other = layout.read_header(like)
+        unshared = {"frame_folders": None} | ({"precision": None} if other.is_int8 else {})
+        settings = settings.inheriting(other.options | unshared)
+    loose = _read_media(source, settings)
+    settings = with_rate(settings, cache, header, like, loose.path if loose else [], launch.cores)
     encoders = EncoderSet(settings, _inherited_identity(header, like))
-    rows = _read_rows(source, settings)
+    arithmetic = Arithmetic(encoders, settings, launch.cores)
+    rows = read_manifest(source) if loose is None else loose
     if header:
         _checked_identity(cache, header, encoders, images=False, text=False)
         set_aside_damaged_files(cache)
 
     asking = time.perf_counter()
     frames = encoders.frames  # which may take loading the encoder
-    windows = settings.timeline and encoders.takes_clips
+    windows = bool(settings.timeline) and encoders.takes_clips
     early_loading = time.perf_counter() - asking
     if settings.timeline:
         found = preflight_timelines(rows, cache, frames, settings, launch, windows=windows)
@@ -88,9 +93,14 @@ def _extract(
         from dhd.base.device import choose_device  # which imports torch
 
         device = choose_device(settings.device)
-    identity = _update_header(
-        cache, encoders, settings, found, bool(files), bool(texts), bool(like)
+    # Read again: another process may have made or changed it while this one checked files.
+    header = layout.existing_header(cache) or layout.create_header(
+        cache,
+        _new_header(encoders, arithmetic, settings, _only_images(settings, found) and not like),
     )
+    arithmetic.check(cache, header)
+    header = _update_header(cache, header, encoders, settings, found, bool(files), bool(texts))
+    identity = header.identity
     found.sources.save()
     if device and texts:
         add_text(cache, encoders.embed_texts(texts, device))
@@ -98,22 +108,12 @@ def _extract(
     found.catalogue.save_index()
     loaded = time.perf_counter()
 
-    if device and files:
-        from dhd.encoders.runner import EncoderRunner
+    if files:
         from dhd.extract.job import run_job
 
         if identity.grid:
-            _say_disk_cost(cache, identity, files, is_timeline=settings.timeline)
-        runner = EncoderRunner(
-            encoders.image_encoder,
-            device,
-            frames=encoders.frames,
-            grid=identity.grid,
-            flops=encoders.probe.flops,
-            precision=settings.precision,
-            compile=settings.compile,
-            batch_size=settings.batch_size,
-        )
+            _say_disk_cost(cache, identity, files, is_timeline=bool(settings.timeline))
+        runner = arithmetic.runner(cache, header)
         loaded = time.perf_counter()
         failed = run_job(files, cache, runner, identity, settings, launch.cores, summary)
         failures |= {found.row_keys.get(key, key): reason for key, reason in failed.items()}
@@ -149,7 +149,7 @@ def _say_disk_cost(
         return 1 if file.kind == "image" else frames or identity.frames
 
     size, free = identity.grid, shutil.disk_usage(cache).free
-    plain = 2 * identity.dim * sum(steps(f, clip.frames) for f in files for clip in f.clips)
+    plain = 2 * identity.dim * sum(steps(f, clip.missing_steps) for f in files for clip in f.clips)
     cost = (
         f"The {size} x {size} grid will take {decimal(plain * size**2)} on disk, beside "
         f"{decimal(plain)} for the frames' features. {decimal(free)} is free."
@@ -160,33 +160,15 @@ def _say_disk_cost(
         log.info("%s", cost)
 
 
-def _with_rate(
-    settings: Settings, cache: Path, header: layout.Header | None, like: Path | None
-) -> Settings:
-    """Settings with `fps` if, and only if, they make timelines. A cache remembers both."""
-    inherited = header.fps if header else None
-    if not (settings.timeline or inherited):
-        if settings.fps:
-            raise DhdError("--fps is the rate of a timeline. Add --timeline, or use --frames.")
-        return settings
-    if not header and like and (like / layout.HEADER).is_file():
-        inherited = layout.read_header(like).fps
-    fps = float(settings.fps or inherited or DEFAULT_FPS)
-    if fps > _MOST_FPS:
-        raise DhdError(f"--fps {fps:g} is over the limit of {_MOST_FPS} steps a second. Lower it.")
-    if header:
-        header.check_rate(cache, fps)
-    return replace(settings, timeline=True, fps=fps)
-
-
-def _read_rows(source: ManifestSource, settings: Settings) -> Rows:
+def _read_media(source: ManifestSource, settings: Settings) -> Rows | None:
+    """The rows of a plain folder or one media file. None for a manifest."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if path.is_dir():
             return read_folder(path, frame_folders=bool(settings.frame_folders), named=settings.add)
         if is_media(path.name):
             return read_file(path)
-    return read_manifest(source)
+    return None
 
 
 def _inherited_identity(header: layout.Header | None, like: Path | None) -> Identity | None:
@@ -217,35 +199,40 @@ def _checked_identity(
 
 def _update_header(
     cache: Path,
+    header: layout.Header,
     encoders: EncoderSet,
     settings: Settings,
     found: Preflight,
     embeds_images: bool,
     embeds_text: bool,
-    is_copy: bool,
-) -> Identity:
-    only_images = not settings.timeline and all(kind == "image" for kind in found.kinds.values())
-    # Read again: another process may have made or changed it while this one checked files.
-    header = layout.existing_header(cache) or layout.create_header(
-        cache, _new_header(encoders, only_images and not is_copy, settings.fps)
-    )
+) -> layout.Header:
     header.check_rate(cache, settings.fps)
     identity = _checked_identity(cache, header, encoders, images=embeds_images, text=embeds_text)
-    only_images &= header.only_images
+    only_images = header.only_images and _only_images(settings, found)
     identity = replace(identity, frames=1) if only_images else identity
     options = settings.remembered() if embeds_images else header.options
+    options = options | _INT8 if header.is_int8 else options
     settled = replace(header, identity=identity, only_images=only_images, options=options)
     if settled != header:
         layout.write_header(cache, settled)
-    return identity
+    return settled
 
 
-def _new_header(encoders: EncoderSet, may_have_one_frame: bool, fps: float | None) -> layout.Header:
+def _only_images(settings: Settings, found: Preflight) -> bool:
+    return not settings.timeline and all(kind == "image" for kind in found.kinds.values())
+
+
+def _new_header(
+    encoders: EncoderSet, arithmetic: Arithmetic, settings: Settings, may_have_one_frame: bool
+) -> layout.Header:
     """Images alone need one frame, unless a clip encoder or a run's cache has more."""
     identity, preprocessing = encoders.new_identity(), encoders.image_encoder.preprocessing
     assert preprocessing
     only_images = may_have_one_frame and not identity.clip_frames
-    identity = replace(identity, frames=1) if only_images else identity
     return layout.Header(
-        identity, only_images=only_images, own_resize=preprocessing.resize, fps=fps
+        replace(identity, frames=1) if only_images else identity,
+        only_images=only_images,
+        own_resize=preprocessing.resize,
+        options=_INT8 if arithmetic.suits_int8() else {},
+        fps=settings.fps,
     )

@@ -11,7 +11,7 @@ from dhd.media.pool import TIMEOUT_SECONDS
 
 _REMEMBERED = ("decoder", "precision", "frame_folders")
 
-Precision = Literal["auto", "float32", "float16", "bfloat16"]
+Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Settings(EncoderChoice):
     skip_missing: bool = False
     frame_folders: bool | None = None
     redo: tuple[str, ...] = ()
-    timeline: bool = False
+    timeline: bool | None = None
     fps: float | None = None
     add: bool = False
 

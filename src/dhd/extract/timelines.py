@@ -18,7 +18,7 @@ from dhd.extract.sources import Sources
 from dhd.manifest.rows import Rows
 from dhd.media.sampling import Clip, MediaFile
 
-_STEPS_IN_A_STRETCH = 8
+_STEPS_IN_A_STRETCH = 64  # of which a still scene encodes one
 
 
 def preflight_timelines(
@@ -33,7 +33,7 @@ def preflight_timelines(
     for path in (path for path, kind in kinds.items() if kind == "frames"):
         raise DhdError(
             f"{path} is a folder of frames, which has no clock to make a timeline by. "
-            "Give the video, or leave out --timeline."
+            "Give the video, or use --no-timeline."
         )
     known = sources.known.by_path | sources.by_path  # features outlive their media
     measured = (*sources.known.by_path.values(), *sources.by_path.values())
@@ -69,11 +69,13 @@ def _stretches(timeline: Timeline, video: int, windows: bool, launch: Launch) ->
     size, fps = 1 if windows else _STEPS_IN_A_STRETCH, timeline.fps
     origin, count = int(timeline.starts[video]), int(timeline.counts[video])
     seconds, firsts = float(timeline.seconds[video]), np.arange(0, count, size)
-    is_missing = np.minimum.reduceat(timeline.positions[origin : origin + count], firsts) < 0
+    is_stored = timeline.positions[origin : origin + count] >= 0
+    is_missing = ~np.logical_and.reduceat(is_stored, firsts)
     is_own = (origin + firsts) * launch.size // len(timeline) == launch.rank
     for first in firsts[is_missing & is_own].tolist():
         last = min(first + size, count)
         # Only a window's frames, or those of a video shorter than a step, could fall past its end.
         end = min(seconds, last / fps) if windows or count == 1 else last / fps
         key = (int(timeline.keys[video]) + first) % 2**64
-        yield Clip(key, first / fps, end, 0 if windows else last - first)
+        stored = tuple(np.flatnonzero(is_stored[first:last]).tolist())
+        yield Clip(key, first / fps, end, 0 if windows else last - first, stored)

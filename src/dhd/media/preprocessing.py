@@ -58,6 +58,11 @@ class Preprocessing:
             del stored["crop_rounds_down"]
         return stored
 
+    @property
+    def least_side(self) -> int:
+        """A frame whose shorter side is first shrunk to this gives almost the same input."""
+        return math.ceil(1.5 * max(self.height, self.width) / self.crop_fraction)
+
     def with_resize(self, resize: str | None) -> "Preprocessing":
         if resize is None or resize == self.resize:
             return self

@@ -16,7 +16,9 @@ TIME_TOLERANCE_SECONDS = 1e-6
 
 # An end that lies further past its video's is taken for a time in another unit.
 _MOST_OVERSHOOT_SECONDS, _MOST_OVERSHOOT_SHARE = 3, 0.1
-_LONG_SECONDS = 30
+
+LONGEST_CLIP_SECONDS = 30
+"""A few frames of a longer video leave out too much of it."""
 
 
 def needed_seconds(start: float, end: float) -> float:
@@ -65,10 +67,10 @@ def outside_error(start: float, end: float, duration: float) -> str:
 
 def warn_of_long_videos(seconds: dict[str, float], frames: int) -> None:
     """`seconds` are the lengths, by path, of videos that were each taken as one clip."""
-    if long := [path for path, length in seconds.items() if length > _LONG_SECONDS]:
+    if long := [path for path, length in seconds.items() if length > LONGEST_CLIP_SECONDS]:
         log.warning(
             "%s lasts %.0f s, but is taken as one clip of %d frames%s. To find moments in long "
-            "videos, use --timeline; to cut clips, give their start and end.",
+            "videos, make a cache with --timeline; to cut clips, give their start and end.",
             *(long[0], seconds[long[0]], frames),
             f" (likewise {len(long) - 1:,} more)" * (len(long) > 1),
         )

@@ -56,20 +56,26 @@ class DecodeTask:
     frames: int
     resizer: Resizer
     decoder: str
+    least_side: int | None = None
 
     def run(self, heartbeat: Callable[[], None]) -> Iterator[DecodedFrames]:
         message, since = DecodedFrames(), time.process_time()
         for file in self.files:
             try:
                 for image, uses in sample(
-                    file, self.frames, self.decoder, heartbeat, message.whole_seconds
+                    file,
+                    self.frames,
+                    self.decoder,
+                    heartbeat,
+                    message.whole_seconds,
+                    self.least_side,
                 ):
                     if isinstance(image, DhdError):
                         message.failures.update((key, str(image)) for key, _ in uses)
                         continue
                     message.pixels.append(self.resizer.apply(image).tobytes())
                     message.uses.append(uses)
-                    if len(self.files) == 1 and len(message.uses) == _FRAMES_PER_MESSAGE:
+                    if len(self.files) == 1 and sum(map(len, message.uses)) >= _FRAMES_PER_MESSAGE:
                         message.cpu_seconds = time.process_time() - since
                         yield message
                         message, since = DecodedFrames(), since + message.cpu_seconds

@@ -57,7 +57,7 @@ def import_features(
     """
     header = existing_header(output)
     joined = header if settings.add and header and (output / ROWS).exists() else None
-    fps, is_timeline = settings.fps, settings.timeline
+    fps, is_timeline = settings.fps, bool(settings.timeline)
     if joined:  # what is not given is as in the cache
         frames, fps = frames or joined.identity.frames, fps or joined.fps
         is_timeline |= joined.fps is not None

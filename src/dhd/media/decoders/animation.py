@@ -1,12 +1,12 @@
 """Decoding animated WebP, PNG and AVIF files with Pillow."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 from PIL import Image
 
 from dhd.base.errors import DhdError
-from dhd.media.decoders.base import past_the_end
+from dhd.media.decoders.base import Frame, ImageFrame, Video, past_the_end
 from dhd.media.formats import PNG_SIGNATURE
 from dhd.media.images import as_shown
 from dhd.media.repairs import read_png
@@ -15,34 +15,31 @@ from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 _DEFAULT_MILLISECONDS = 100  # what browsers give a frame without a duration
 
 
-class Animation:
+class Animation(Video):
     """A `Video` that plays an animated picture once."""
-
-    start = 0.0
 
     def __init__(self, path: str, heartbeat: Callable[[], None]) -> None:
         self._path, self._heartbeat = path, heartbeat
+        self._playing = self._frames()
+        self._picture, self._end, self._is_last = next(self._playing)
+        self._shown: Frame | None = None
 
     def duration(self) -> float:
         return max(end for _, end, _ in self._frames())
 
-    def frames_at(self, times: Sequence[float]) -> Iterator[Image.Image | DhdError]:
-        done = 0
-        for frame, end, is_last in self._frames():
-            shown = None
-            until = end + END_TOLERANCE_SECONDS * is_last
-            while done < len(times) and times[done] + TIME_TOLERANCE_SECONDS < until:
-                shown = as_shown(frame).copy() if shown is None else shown
-                done += 1
-                yield shown
-            if done == len(times):
-                return
-        yield from [past_the_end(end)] * (len(times) - done)
+    def frame_at(self, time: float) -> Frame | DhdError:
+        time += TIME_TOLERANCE_SECONDS
+        while time >= self._end and not self._is_last:
+            (self._picture, self._end, self._is_last), self._shown = next(self._playing), None
+        if time >= self._end + END_TOLERANCE_SECONDS:
+            return past_the_end(self._end)
+        self._shown = self._shown or ImageFrame(as_shown(self._picture).copy())
+        return self._shown
 
     def close(self) -> None:
-        pass
+        self._playing.close()
 
-    def _frames(self) -> Iterator[tuple[Image.Image, float, bool]]:
+    def _frames(self) -> Generator[tuple[Image.Image, float, bool], None, None]:
         """Each frame, which is valid until the next, when it ends, and whether it is the last."""
         content, end = Path(self._path).read_bytes(), 0.0
         with (

@@ -1,13 +1,13 @@
 """Decoding with decord. Import this only in a decode worker: decord can deadlock CUDA."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 import decord
 import numpy as np
 from PIL import Image
 
 from dhd.base.errors import DhdError
-from dhd.media.decoders.base import past_the_end
+from dhd.media.decoders.base import Frame, ImageFrame, Video, past_the_end
 from dhd.media.decoders.colour import HDR_TRANSFERS, usual_matrix
 from dhd.media.decoders.streams import clock_may_jump, open_stream, picture_delay, pixel_aspect
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
@@ -17,13 +17,12 @@ class NeedsPyAvError(Exception):
     """decord would get this file's times, shape or colours wrong."""
 
 
-class DecordVideo:
+class DecordVideo(Video):
     """A `Video` decoded by decord."""
-
-    start = 0.0
 
     def __init__(self, path: str, heartbeat: Callable[[], None]) -> None:
         self._heartbeat = heartbeat
+        self._number, self._shown = -1, ImageFrame(Image.Image())
         trimmed, has_open_gops = _seek_hazards(path, heartbeat)
         self._may_seek = not (trimmed or has_open_gops)
         try:
@@ -42,21 +41,18 @@ class DecordVideo:
     def duration(self) -> float:
         return self._duration
 
-    def frames_at(self, times: Sequence[float]) -> Iterator[Image.Image | DhdError]:
-        numbers = np.searchsorted(self._starts, np.add(times, TIME_TOLERANCE_SECONDS), "right") - 1
-        shown, image = -1, Image.Image()
-        for time, number in zip(times, numbers.tolist(), strict=True):
-            if time > self._duration + END_TOLERANCE_SECONDS:
-                yield past_the_end(self._duration)
-                continue
-            if number != shown:
-                if self._may_seek:
-                    self._reader.seek_accurate(number)
-                for _ in range(1 if self._may_seek else number - shown):
-                    frame = self._reader.next()
-                    self._heartbeat()
-                shown, image = number, Image.fromarray(frame.asnumpy())
-            yield image
+    def frame_at(self, time: float) -> Frame | DhdError:
+        if time > self._duration + END_TOLERANCE_SECONDS:
+            return past_the_end(self._duration)
+        number = int(np.searchsorted(self._starts, time + TIME_TOLERANCE_SECONDS, "right")) - 1
+        if number > self._number:
+            if self._may_seek:
+                self._reader.seek_accurate(number)
+            for _ in range(1 if self._may_seek else number - self._number):
+                frame = self._reader.next()
+                self._heartbeat()
+            self._number, self._shown = number, ImageFrame(Image.fromarray(frame.asnumpy()))
+        return self._shown
 
     def close(self) -> None:
         del self._reader

@@ -9,7 +9,8 @@ checked against that forecast.
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import av
 
@@ -18,6 +19,7 @@ from dhd.media.decoders.base import past_the_end
 from dhd.media.decoders.streams import (
     Packet,
     clock_may_jump,
+    may_skip_frames,
     open_stream,
     picture_delay,
     pixel_aspect,
@@ -47,12 +49,11 @@ class SkippingReader:
         self._codec = self._stream.codec_context
         self._tick = tick_seconds(self._stream)
         self._usual_ticks = usual_frame_ticks(self._stream)
-        # In HEVC, higher temporal layers may refer to a "non-reference" frame.
-        self._may_skip_frames = self._codec.name == "h264"
+        self._may_skip_frames = may_skip_frames(self._stream)
         # Only reading every packet shows where a clock jumps.
         self._may_seek = not clock_may_jump(self._container)
         self.pixel_aspect = pixel_aspect(self._stream)
-        self._targets: list[int] = []
+        self._target = -math.inf
         self._end = -math.inf
         self._restart()
         try:
@@ -76,12 +77,19 @@ class SkippingReader:
         end = self._end if self._at_end else self._find_end()
         return (end - self._origin) * self._tick
 
-    def expect(self, times: Sequence[float]) -> None:
-        """Announce every time that `frame_at` will be asked for."""
-        self._targets = [self._ticks(time) for time in times]
+    def keyframes(self, start: float) -> Iterator[float]:
+        """Their times from `start` or earlier on, by a pass of its own that decodes nothing."""
+        container, stream = open_stream(self._path)
+        with container, suppress(av.FFmpegError):
+            if self._may_seek and start > 2 * _SEEK_GAP_SECONDS:  # a seek may land late
+                container.seek(self._ticks(start - 2 * _SEEK_GAP_SECONDS), stream=stream)
+            for packet in read_packets(container, stream):
+                self._heartbeat()
+                if packet.is_keyframe and packet.pts is not None:
+                    yield (packet.pts - self._origin) * self._tick
 
     def frame_at(self, time: float) -> av.VideoFrame | DhdError:
-        target = self._ticks(time)
+        self._target = target = self._ticks(time)
         self._read_past(target)
         duration = (self._end - self._origin) * self._tick
         if self._at_end and time > duration + END_TOLERANCE_SECONDS:
@@ -197,19 +205,15 @@ class SkippingReader:
                 raise UnreliableTimestampsError
             packet = self._take() if self._queue else None
             self._drained = packet is None
-            if packet is not None and self._may_skip_frames and self._targets:
+            if packet is not None and self._may_skip_frames:
                 self._codec.skip_frame = "DEFAULT" if self._is_wanted(_pts(packet)) else "NONREF"
             self._decoded.extend(self._codec.decode(packet))
         return self._decoded.popleft()
 
     def _is_wanted(self, start: int) -> bool:
-        first_target = bisect_left(self._targets, start)
-        if first_target == len(self._targets):
-            return False
+        """False if the frame is off show again by the target. Any later one may be asked for."""
         successor = bisect_right(self._starts, start)
-        return successor == len(self._starts) or (
-            self._targets[first_target] < self._starts[successor]
-        )
+        return successor == len(self._starts) or self._target < self._starts[successor]
 
     def _find_end(self) -> float:
         """Read the last packets of a long file, or all of them if its header misleads."""

@@ -45,6 +45,16 @@ def stores_no_display_times(container: InputContainer, stream: av.VideoStream) -
     return container.format.name in ("avi", "asf") and stream.codec_context.has_b_frames
 
 
+def may_skip_frames(stream: av.VideoStream) -> bool:
+    """Whether nothing refers to the frames that the codec marks as "non-reference"."""
+    codec = stream.codec_context
+    if codec.name != "hevc":
+        return codec.name == "h264"
+    # Higher temporal layers may refer to them. The video parameter set counts the layers.
+    parameters = re.search(rb"\x40\x01.(.)\xff\xff", codec.extradata or b"", re.DOTALL)
+    return parameters is not None and not parameters[1][0] & 0b1110
+
+
 def pixel_aspect(stream: av.VideoStream) -> float:
     """How much wider than high a player shows each pixel."""
     aspect = float(stream.sample_aspect_ratio or 1)

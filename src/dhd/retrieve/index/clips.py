@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError, did_you_mean, some
-from dhd.base.progress import log
+from dhd.base.progress import footage_share, log
 from dhd.base.recent import Recent
 from dhd.cache.reader import FeatureCache
 from dhd.manifest.rows import normalize_label
@@ -52,12 +52,23 @@ class ClipTable:
             is_usable = is_usable[cache.videos]
         self._rows = np.flatnonzero(is_usable)
         if not len(self._rows):
-            raise DhdError(f"{cache.path} holds no clips. Run `dhd extract` on it first.")
-        if missing := int((~(cache.present if by_row else cache.complete)).sum()):
-            fault = "have no features and" if timeline is None else "lack some steps, which"
+            raise DhdError(
+                f"{cache.path} holds no clips yet. Run `dhd extract` on it, or let a running one "
+                "go on: it saves every half minute."
+            )
+        missing = int((~(cache.present if by_row else cache.complete)).sum())
+        if missing and timeline is None:
             log.warning(
-                "%s of %s rows %s are left out. `dhd extract` retries them.",
-                *(f"{missing:,}", f"{len(cache):,}", fault),
+                "%s of %s rows have no features and are left out. `dhd extract` adds them.",
+                *(f"{missing:,}", f"{len(cache):,}"),
+            )
+        elif missing and timeline is not None:
+            stored = int((timeline.positions >= 0).sum())
+            log.warning(
+                "Only %s (%d%%) are stored so far: %s of %s rows lack some steps, which are left "
+                "out. `dhd extract` adds them.",
+                footage_share(stored / timeline.fps, len(timeline) / timeline.fps),
+                *(100 * stored // len(timeline), f"{missing:,}", f"{len(cache):,}"),
             )
         if timeline is None:
             self.keys, self._clips = np.unique(cache.keys[self._rows], return_inverse=True)
