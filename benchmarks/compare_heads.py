@@ -32,6 +32,14 @@ def run(*arguments):
     return json.loads(result.stdout)
 
 
+def split_manifests(own, folder, count):
+    for split in range(count):
+        manifest = folder / f"split-{split}.csv" if split else own
+        if not manifest.exists():
+            run("data", "split", own, "-o", manifest, "--seed", split, *SPLITTING)
+        yield manifest
+
+
 def cell(results, split, world, metric):
     values = [result[split][world][metric]["mean"] for result in results]
     spread = f" ± {stdev(values):.1f}" if metric == "auc" and len(values) > 1 else ""
@@ -48,10 +56,8 @@ def main():
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     by_head = {}
-    for split in range(options.splits):
-        manifest = options.folder / f"split-{split}.csv" if split else options.manifest
-        if not manifest.exists():
-            run("data", "split", options.manifest, "-o", manifest, "--seed", split, *SPLITTING)
+    manifests = split_manifests(options.manifest, options.folder, options.splits)
+    for split, manifest in enumerate(manifests):
         flags = "--manifest", manifest, "--head", options.heads, "--seeds", 0
         flags += tuple(word for setting in options.set for word in ("--set", setting))
         sweep = run("sweep", options.cache, "-o", options.folder / f"sweep-{split}", *flags)

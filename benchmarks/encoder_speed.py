@@ -26,6 +26,7 @@ import torch
 from extract_setup import copies
 from transformers import AutoModel
 
+from dhd.encoders.precision import choose_precision
 from dhd.extract.launch import detect_launch
 
 FRAMES = 8
@@ -101,11 +102,12 @@ def main():
             folder = repeated(videos, clips, Path(scratch, f"{name}-{clips}"))
             return run(*arguments(folder), **environment)
 
-        def extract(encoder):
-            flags = "--encoder", encoder, "--device", "cpu", "--json"
+        def extract(encoder, *flags):
+            flags += "--encoder", encoder, "--device", "cpu", "--json"
             return lambda folder: ("-m", "dhd", "extract", folder, "-o", f"{folder}.cache", *flags)
 
-        ours, output = job("dhd", options.clips, extract(f"hf:{options.model}"))
+        in_torch = "--precision", choose_precision(None, torch.device("cpu"))
+        ours, output = job("dhd", options.clips, extract(f"hf:{options.model}", *in_torch))
         summary = json.loads(output)
         working = sum(
             summary["seconds"][s] for s in ("encoding", "waiting_for_decoders", "writing")

@@ -78,6 +78,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         encoder = options.encoder or seeded_clip(Path(folder, "model"))
         settings = {"encoder": encoder, "frames": options.frames, "device": options.device}
+        settings["timeline"] = False
         check(
             {
                 name: dhd.build_cache(

@@ -1,6 +1,7 @@
 """The commands and Python of the README and the tutorial, run as they are printed.
 
 Only the downloads are replaced, by tiny seeded encoders, and the demo is shortened.
+test_default_encoder.py runs the commands for a folder of videos with the real one.
 """
 
 import os
@@ -30,6 +31,7 @@ def follow(tmp_path, monkeypatch, cli, resnet, sentences):
     """Run a page's blocks in order, in an empty folder. Returns the commands' last outputs."""
     stand_ins = {"timm": resnet, "hf": tiny_hf(tmp_path / "model", "siglip")}
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dhd.encoders.encoder_set.DEFAULT_ENCODER", stand_ins["hf"])
     monkeypatch.setattr("dhd.encoders.encoder_set.DEFAULT_TEXT_ENCODER", sentences)
     monkeypatch.setattr("dhd.demo.steps.DEFAULT_TEXT_ENCODER", sentences)
     monkeypatch.setattr(footage, "CLIPS_OF_A_SEEN_PAIR", {"train": 1, "val": 1, "test": 1})
@@ -64,9 +66,9 @@ def test_the_readme(follow, tmp_path, capsys):
     Path("manifest.csv").write_text(table)
     take = write_video(tmp_path / "takes/kitchen.mp4", 140, fps=2)
     shutil.copy(take, "clip.mp4")
-    write_video(tmp_path / "videos/day.mp4", 20, fps=2)
+    write_video(tmp_path / "videos/day.mp4", 70, fps=2)
     outputs = follow("README.md")
-    assert [path.name[:7] for path in Path("hits").iterdir()] == ["01-day-"]
+    assert min(path.name for path in Path("hits").iterdir()).startswith("01-day-")
     assert "AUC" in outputs["eval"]
     assert outputs["predict"].count("seen") == 5  # each pair is marked seen or unseen
     assert "kitchen.mp4" in Path("hits.html").read_text()

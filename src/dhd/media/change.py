@@ -9,6 +9,7 @@ _SIDE = 112  # a pixel is two of a usual encoder's
 _SCALES = ((1, 7, 16), (4, 3, 5), (16, 3, 1.5))
 """A cell's side and, in 8-bit levels, the least change that counts and the most that is noise."""
 _NOISE_FACTOR = 3  # compressed noise peaks at about this many times its 90th percentile
+_RINGING = 0.1  # of an edge's contrast, by which each keyframe draws it differently
 
 Thumbnail = NDArray[np.float32]
 
@@ -33,5 +34,14 @@ def change(before: Thumbnail, after: Thumbnail) -> float:
         sizes = np.abs(cells if side == _SCALES[-1][0] else cells - light).reshape(3, -1)
         sample = np.sort(sizes[:, :: 5 if side == 1 else 1])
         noise = sample[:, sample.shape[1] * 9 // 10].clip(max=most_noise)
+        if side == 1:
+            sizes -= _RINGING * _edges(before[0]).ravel()
         ratios.append((sizes.max(1) / (least + _NOISE_FACTOR * noise)).max())
     return float(max(ratios))
+
+
+def _edges(luma: Thumbnail) -> Thumbnail:
+    """The range of the 3 x 3 pixels around each."""
+    padded = np.pad(luma, 1, "edge")
+    around = np.stack([padded[y : y + _SIDE, x : x + _SIDE] for y in range(3) for x in range(3)])
+    return np.ptp(around, axis=0)
