@@ -1,7 +1,7 @@
 """Join BridgeData's robot clips into one long video, with a table of their tasks as moments.
 
 python benchmarks/joined_clips.py CLIPS FOLDER
-dhd extract FOLDER/videos -o CACHE --timeline --encoder hf:google/siglip2-base-patch16-224
+dhd extract FOLDER/videos -o CACHE
 dhd eval CACHE --moments FOLDER/moments.csv
 """
 

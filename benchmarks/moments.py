@@ -1,7 +1,7 @@
 """Moment search with no training on a real timeline: against a sliding window, with time reversed,
 and through a coded index.
 
-python benchmarks/moments.py TIMELINE MOMENTS.csv [--split test] [--thinned 2 3]
+python benchmarks/moments.py TIMELINE MOMENTS.csv [--split test]
 """
 
 import argparse
@@ -53,17 +53,6 @@ def reversed_copy(cache, moments, folder):
     return copy, folder / "moments.csv"
 
 
-def thinned_copy(cache, every, folder):
-    """The timeline at a lower rate: of each few steps, the middle one."""
-
-    def steps(row):
-        kept = steps_of(cache, cache.videos[row])
-        return [kept[np.arange(every // 2, len(kept) + every // 2, every).clip(max=len(kept) - 1)]]
-
-    rows, fps = cache.rows.without_times(), cache.timeline.fps / every
-    return write_timelines(folder / f"every-{every}", cache.identity, fps, rows, steps, cache._text)
-
-
 def show(name, result):
     recalls = " / ".join(f"{value:.1f}" for value in result["recall_at_iou"].values())
     print(f"{name}: recall at IoU {IOUS} {recalls}, mean IoU {result['mean_iou']:.1f}")
@@ -75,18 +64,10 @@ def main():
     parser.add_argument("timeline", type=Path)
     parser.add_argument("moments", type=Path)
     parser.add_argument("--split", default="test")
-    parser.add_argument("--thinned", type=int, nargs="+", help="only compare lower rates")
     arguments = parser.parse_args()
     cache = dhd.FeatureCache(arguments.timeline)
     moments = Moments(arguments.moments, cache, arguments.split)
     show("dhd", recall_of_text(cache, arguments.moments, arguments.split, None, None))
-    if arguments.thinned:
-        with TemporaryDirectory() as folder:
-            for every in arguments.thinned:
-                copy = thinned_copy(cache, every, Path(folder))
-                result = recall_of_text(copy, arguments.moments, arguments.split, None, None)
-                show(f"One step in {every}", result)
-        return
     ious = sliding_window(cache, moments)
     recalls = {least: 100 * (ious >= least).mean() for least in IOUS}
     show("Sliding window", {"recall_at_iou": recalls, "mean_iou": 100 * ious.mean()})

@@ -48,9 +48,9 @@ def run(tmp_path, pictures, siglip, caplog):
     """Extract, and give the precision that was used with the cache."""
     caplog.set_level("INFO", "dhd")
 
-    def run(name, launch=None, **options):
+    def run(name, launch=None, like=None, **options):
         settings = Settings(**{"encoder": siglip, "device": "cpu", "workers": 1} | options)
-        summary = extract(pictures, tmp_path / name, settings, launch=launch)
+        summary = extract(pictures, tmp_path / name, settings, like, launch)
         return summary.precision, dhd.FeatureCache(tmp_path / name)
 
     return run
@@ -92,7 +92,8 @@ def test_a_cache_never_mixes_int8_with_floating_point(run, tmp_path, monkeypatch
     assert "precision" not in json.loads((tmp_path / "floating/cache.json").read_text())["options"]
     with pytest.raises(dhd.DhdError, match="made in floating point"):
         run("floating", precision="int8")
-    assert run("floating")[0] == floating
+    assert run("floating")[0] == run("copy", like=tmp_path / "floating")[0] == floating
+    assert run("other copy", like=tmp_path / "int8")[0] == "int8"
 
 
 def chaotic(encoder):

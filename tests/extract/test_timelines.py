@@ -166,8 +166,10 @@ def test_a_long_video_taken_as_one_clip_gets_a_warning(tmp_path, long_video, cap
     assert "--timeline" in caplog.text
     with pytest.raises(dhd.DhdError, match="holds clips, not timelines"):
         dhd.build_cache(long_video, cache.path, timeline=True)
-    with pytest.raises(dhd.DhdError, match="Add --timeline"):
+    with pytest.raises(dhd.DhdError, match="holds clips, not timelines at --fps 2"):
         dhd.build_cache(long_video, cache.path, fps=2)
+    with pytest.raises(dhd.DhdError, match="Add --timeline"):
+        dhd.build_cache([{"path": long_video}], tmp_path / "new", fps=2)
 
 
 def test_a_video_that_cannot_be_measured_never_passes_for_an_image(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from support.media import frame_number, numbered_frame, write_video
 
 from dhd.media.decoders import open_video, pyav, skipping, streams
@@ -47,10 +47,31 @@ def test_a_still_noisy_scene_has_one_frame_a_stretch(tmp_path, decoder):
 
 @pytest.mark.parametrize(("side", "contrast"), [(4, 80), (24, 16)], ids=["small", "faint"])
 def test_an_event_of_a_quarter_second_is_taken_wherever_it_falls(tmp_path, side, contrast):
-    starts = [0.7, 4.0, 8.2, 12.45, 15.7, 20.9]  # also at the ends of the video's stretches
+    starts = [0, 2.2, 4.2, 6.0, 8.2, 12.45, 15.7, 20.9]  # also at the ends of stretches
     events = [(start, start + 0.26, side, contrast) for start in starts]
     images = steps(write_video(tmp_path / "a.mp4", room(24, events), fps=FPS), 24)
-    assert showing_the_event(images) == [0, 4, 8, 12, 15, 21]
+    assert showing_the_event(images) == [0, 2, 4, 6, 8, 12, 15, 21]
+
+
+def test_neither_a_clock_nor_motion_just_before_hides_an_event(tmp_path):
+    def footage():
+        events = [(2.55, 3.45, 30, 60), (6.6, 7, 30, 60), (10.05, 10.45, 30, 60)]
+        for number, pixels in enumerate(room(16, events)):
+            image = Image.fromarray(np.roll(pixels, 9 * min(number - 2 * FPS, 0), 1))
+            ImageDraw.Draw(image).text(
+                (8, 160), f"12:00:{number // FPS:02}", "white", stroke_width=1, stroke_fill="black"
+            )
+            yield np.asarray(image)
+
+    images = steps(write_video(tmp_path / "a.mp4", footage(), fps=FPS), 16)
+    assert showing_the_event(images[2:]) == [3 - 2, 6 - 2, 10 - 2]
+
+
+def test_a_flash_of_light_is_an_event(tmp_path):
+    footage = room(8, light=lambda time: 40 * (4.7 < time < 5))
+    images = steps(write_video(tmp_path / "a.mp4", footage, fps=FPS), 8)
+    light = np.array([np.mean(image) for image in images])
+    assert np.flatnonzero(light > light.min() + 20).tolist() == [4]
 
 
 def test_slowly_changing_light_adds_up_and_hides_no_event(tmp_path):
@@ -67,7 +88,9 @@ def test_slowly_changing_light_adds_up_and_hides_no_event(tmp_path):
     [
         ("a.mp4", 24, [12, 24, 36, 48, 60]),
         ("a.ts", 24, [12, 24, 36, 48, 60]),
-        ("a.mkv", 20, [20, 32, 40, 52, 60]),
+        ("a.mkv", 36, [12, 24, 36, 48, 60]),
+        ("a.mp4", 35, [18, 30, 42, 54, 66]),
+        ("a.mp4", 30, [18, 30, 42, 54, 66]),
         ("a.mp4", 1, [18, 30, 42, 54, 66]),
         ("a.mp4", 100, [18, 30, 42, 54, 66]),
     ],

@@ -58,6 +58,7 @@ class EncoderRunner:
         forward = pixel_function(encoder, device, grid)
         self._plain = forward
         self._forward: _Forward = forward
+        self.is_compiled = compile and not int8
         if int8:
             self._forward = int8
         elif compile:

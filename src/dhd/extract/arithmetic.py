@@ -24,8 +24,8 @@ class Arithmetic:
     def __init__(self, encoders: EncoderSet, settings: Settings, cores: int) -> None:
         self._encoders, self._settings, self._cores = encoders, settings, cores
 
-    def suits_int8(self) -> bool:
-        """For a new cache. This prepares the encoder if the machine has not yet."""
+    def suits_int8(self, like: Header | None) -> bool:
+        """For a new cache, perhaps `like` another. This prepares the encoder if need be."""
         from dhd.base.device import choose_device
 
         settings = self._settings
@@ -35,6 +35,7 @@ class Arithmetic:
         if (
             settings.precision not in (None, "auto")
             or settings.compile
+            or (like is not None and not like.is_int8)
             or choose_device(settings.device).type != "cpu"
             or self._encoders.probe.flops < _LEAST_FLOPS
         ):
@@ -79,7 +80,9 @@ class Arithmetic:
 
     def _required_int8(self, fault: str, cure: str) -> "CompiledEncoder":
         if self._settings.device not in (None, "auto", "cpu"):
-            raise DhdError(f"{fault}, since int8 runs on the CPU and not on a GPU. {cure}")
+            raise DhdError(
+                f"{fault}, since int8 runs on the CPU and not on a GPU. Leave out --device."
+            )
         if isinstance(self._int8, str):
             raise DhdError(f"{fault}, since {self._int8}. {cure}")
         return self._int8

@@ -63,7 +63,7 @@ def run_job(
         progress(
             "Extracting" if settings.fps else "Extracting clips", total, settings.fps
         ) as advance,
-        batch_threads(cores if on_cpu and not settings.compile else None) as (
+        batch_threads(cores if on_cpu and not runner.is_compiled else None) as (
             executor,
             parallel,
         ),

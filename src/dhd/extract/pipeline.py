@@ -61,13 +61,12 @@ def _extract(
     if header and header.imported:
         raise DhdError(f"{cache} holds imported features. Extract into another folder.")
     settings = settings.inheriting(header.options if header else {})
-    if like and (like / layout.HEADER).is_file():
-        # The new cache may be made on a GPU, and a CPU takes int8 unasked.
-        other = layout.read_header(like)
+    other = layout.read_header(like) if like and (like / layout.HEADER).is_file() else None
+    if other:  # the new cache may be made on a GPU, so int8 is not passed on as a demand
         unshared = {"frame_folders": None} | ({"precision": None} if other.is_int8 else {})
         settings = settings.inheriting(other.options | unshared)
     loose = _read_media(source, settings)
-    settings = with_rate(settings, cache, header, like, loose.path if loose else [], launch.cores)
+    settings = with_rate(settings, cache, header, other, loose.path if loose else [], launch.cores)
     encoders = EncoderSet(settings, _inherited_identity(header, like))
     arithmetic = Arithmetic(encoders, settings, launch.cores)
     rows = read_manifest(source) if loose is None else loose
@@ -96,7 +95,12 @@ def _extract(
     # Read again: another process may have made or changed it while this one checked files.
     header = layout.existing_header(cache) or layout.create_header(
         cache,
-        _new_header(encoders, arithmetic, settings, _only_images(settings, found) and not like),
+        _new_header(
+            encoders,
+            arithmetic.suits_int8(other),
+            settings,
+            _only_images(settings, found) and not like,
+        ),
     )
     arithmetic.check(cache, header)
     header = _update_header(cache, header, encoders, settings, found, bool(files), bool(texts))
@@ -223,7 +227,7 @@ def _only_images(settings: Settings, found: Preflight) -> bool:
 
 
 def _new_header(
-    encoders: EncoderSet, arithmetic: Arithmetic, settings: Settings, may_have_one_frame: bool
+    encoders: EncoderSet, is_int8: bool, settings: Settings, may_have_one_frame: bool
 ) -> layout.Header:
     """Images alone need one frame, unless a clip encoder or a run's cache has more."""
     identity, preprocessing = encoders.new_identity(), encoders.image_encoder.preprocessing
@@ -233,6 +237,6 @@ def _new_header(
         replace(identity, frames=1) if only_images else identity,
         only_images=only_images,
         own_resize=preprocessing.resize,
-        options=_INT8 if arithmetic.suits_int8() else {},
+        options=_INT8 if is_int8 else {},
         fps=settings.fps,
     )

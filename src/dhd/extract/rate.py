@@ -20,7 +20,7 @@ def with_rate(
     settings: Settings,
     cache: Path,
     header: layout.Header | None,
-    like: Path | None,
+    like: layout.Header | None,
     loose_paths: list[str],
     cores: int,
 ) -> Settings:
@@ -35,13 +35,14 @@ def with_rate(
         is_timeline = bool(settings.fps) or _has_long_video(loose_paths, settings, cores)
     fps = None
     if is_timeline:
-        if not header and like and (like / layout.HEADER).is_file():
-            inherited = layout.read_header(like).fps
+        inherited = like.fps if like and not header else inherited
         fps = float(settings.fps or inherited or DEFAULT_FPS)
         if fps > _MOST_FPS:
             raise DhdError(
                 f"--fps {fps:g} is over the limit of {_MOST_FPS} steps a second. Lower it."
             )
+    elif settings.fps and header and inherited is None:
+        header.check_rate(cache, settings.fps)
     elif settings.fps:
         raise DhdError("--fps is the rate of a timeline. Add --timeline, or use --frames.")
     if header:

@@ -66,7 +66,7 @@ class ClipTable:
             stored = int((timeline.positions >= 0).sum())
             log.warning(
                 "Only %s (%d%%) are stored so far: %s of %s rows lack some steps, which are left "
-                "out. `dhd extract` adds them.",
+                "out. `dhd extract` adds those that can be read.",
                 footage_share(stored / timeline.fps, len(timeline) / timeline.fps),
                 *(100 * stored // len(timeline), f"{missing:,}", f"{len(cache):,}"),
             )

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 REACH = 4
@@ -21,6 +22,7 @@ _CAUTION = 1.5  # noise is more alike than its first autocorrelation says
 _MOST_ALIKE = 0.4  # the most steps that count as one, in typical lengths
 _CUT_COST = 2  # in nats, for each cut within a span
 _CUT_RATIO, _LEAST_CUT = 2, 0.15  # to the changes next to it, and as a cosine distance
+_MOST_CUTS_IN_A_ROW = 3  # at a step a second, a short shot has a cut on each side of its one step
 _NEAR_SHARE = 0.25  # of the probability, kept for the spans that overlap the window
 _HIT_BONUS = 3  # what an IoU of 0.5 is worth beyond the IoU itself
 _MOST_PLACES, _MOST_SPANS = 16, 128  # boundaries in a typical length, and spans that are weighed
@@ -114,11 +116,16 @@ def _changes(features: Array) -> Array:
 
 
 def _cuts(changes: Array) -> Array:
-    """Which changes are large, and far larger than those before and after."""
-    if len(changes) < 2:
-        return np.zeros(len(changes), bool)
+    """Which changes are large and, alone or a few in a row, far larger than those around them."""
+    cuts = np.zeros(len(changes), bool)
+    if len(changes) < 2 or changes.max() <= _LEAST_CUT:
+        return cuts
     padded = np.concatenate([changes[1:2], changes, changes[-2:-1]])
-    return changes > np.maximum(_CUT_RATIO * np.maximum(padded[:-2], padded[2:]), _LEAST_CUT)
+    for count in range(1, min(_MOST_CUTS_IN_A_ROW, len(changes)) + 1):
+        runs = sliding_window_view(padded, count + 2)
+        least = np.maximum(_CUT_RATIO * np.maximum(runs[:, 0], runs[:, -1]), _LEAST_CUT)
+        cuts |= np.convolve(runs[:, 1:-1].min(1) > least, np.ones(count)) > 0
+    return cuts
 
 
 def _motion(changes: Array) -> Array:
