@@ -78,6 +78,18 @@ def test_auto_prepares_once_and_keeps_the_features(run, home, caplog):
     np.testing.assert_array_equal(run("mended", grid=2)[1].features[:], cache.features[:])
 
 
+def test_both_forms_of_a_linear_layer_give_the_same(run, home, monkeypatch):
+    features, flags = [], torch.cpu.get_capabilities()
+    for has_vnni in (False, True):
+        claimed = {**flags, "avx512_f": False, "avx_vnni": has_vnni}
+        monkeypatch.setattr(torch.cpu, "get_capabilities", claimed.copy)
+        features.append(run(f"cache-{has_vnni}")[1].features[:])
+    counts = [path.read_text().count('type="Convolution"') for path in home.rglob("model.xml")]
+    assert min(counts) == 1  # the patches
+    assert max(counts) > 10
+    assert error(*features) < 0.1
+
+
 def test_a_cache_never_mixes_int8_with_floating_point(run, tmp_path, monkeypatch):
     run("int8", Launch(0, 3))
     with pytest.raises(dhd.DhdError, match="made in int8, and features in float32 would differ"):

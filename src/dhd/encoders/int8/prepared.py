@@ -15,7 +15,7 @@ from dhd.base.locks import file_lock
 from dhd.base.progress import log
 from dhd.encoders.encoder_set import EncoderSet
 from dhd.encoders.identity import probes_differ
-from dhd.encoders.int8.quantize import UnsuitableEncoderError, quantized
+from dhd.encoders.int8.quantize import UnsuitableEncoderError, has_only_avx2, quantized
 from dhd.encoders.int8.runtime import CompiledEncoder, ov
 from dhd.encoders.runner import pixel_function
 
@@ -29,7 +29,8 @@ def prepared_encoder(encoders: EncoderSet, cores: int) -> CompiledEncoder | str:
     with _locked(folder):  # ranks that start together wait for one of them
         model = _read(folder, encoders)
         if model is None:
-            model = _prepare(folder, encoders, cores)
+            made = _prepare(folder, encoders, cores)
+            model = _read(folder, encoders) or made  # the stored form can round differently
     return model if isinstance(model, str) else CompiledEncoder(model, cores)
 
 
@@ -37,7 +38,8 @@ def _folder(encoders: EncoderSet) -> Path:
     pixels = encoders.image_encoder.preprocessing
     assert pixels
     inputs = pixels.height, pixels.width, pixels.mean, pixels.std
-    key = json.dumps([_RECIPE, ov.__version__, encoders.image_digest, encoders.grid, *inputs])
+    recipe = _RECIPE, ov.__version__, has_only_avx2()
+    key = json.dumps([*recipe, encoders.image_digest, encoders.grid, *inputs])
     return user_cache() / "int8" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
@@ -68,7 +70,7 @@ def _contents(folder: Path) -> tuple[bytes, bytes, str]:
 
 
 def _prepare(folder: Path, encoders: EncoderSet, cores: int) -> Any:
-    log.info("Preparing the encoder for int8, which takes about a minute, once on this machine.")
+    log.info("Preparing the encoder for int8, which takes up to a minute or two, once on this machine.")
     began, encoder = time.perf_counter(), encoders.image_encoder
     forward = pixel_function(encoder, torch.device("cpu"), encoders.grid)
     verdict: dict[str, Any] = {"probe": encoders.probe.values}

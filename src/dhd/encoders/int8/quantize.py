@@ -49,6 +49,8 @@ def quantized(
         raise UnsuitableEncoderError("most of its work is not in linear layers")
     for layers, ranges in zip(groups, _ranges(model, groups, calibration, cores), strict=True):
         _quantize(layers, *ranges)
+    if has_only_avx2():
+        _gelus_as_sigmoids(model)
     model.validate_nodes_and_infer_types()
 
     with torch.inference_mode():
@@ -132,9 +134,36 @@ def _quantize(layers: list[Any], low: Array, high: Array, mean: Array) -> None:
         rounded = np.rint(weights * step / scale)
         # This takes the zero level off again, and makes the output right for the mean input.
         bias = weights @ mean - (rounded * scale) @ (mean / step + zero)
-        stored = ops.multiply(ops.convert(ops.constant(rounded.astype(np.int8)), "f32"), scale)
-        output = ops.add(ops.matmul(levels, stored, False, True), bias[axes])
+        output = ops.add(_product(levels, rounded.astype(np.int8), scale), bias[axes])
         layer.output(0).replace(output.output(0))
+
+
+def has_only_avx2() -> bool:
+    flags = torch.cpu.get_capabilities()
+    return not (flags.get("avx512_f") or flags.get("avx_vnni"))
+
+
+def _product(levels: Any, weights: NDArray[np.int8], scale: Array) -> Any:
+    """(..., in) levels times (out, in) weights, each row of which has a scale."""
+    if convolve := has_only_avx2():  # there the int8 matrix product can be as slow as float32
+        weights, scale = weights[..., None, None], scale[..., None, None]
+    stored = ops.multiply(ops.convert(ops.constant(weights), "f32"), scale)
+    if not convolve:
+        return ops.matmul(levels, stored, False, True)
+    *tokens, width = levels.get_output_shape(0)
+    row = ops.transpose(ops.reshape(levels, [1, 1, -1, width], False), [0, 3, 1, 2])
+    row = ops.convolution(row, stored, [1, 1], [0, 0], [0, 0], [1, 1])
+    return ops.reshape(ops.transpose(row, [0, 2, 3, 1]), [*tokens, len(weights)], False)
+
+
+def _gelus_as_sigmoids(model: Any) -> None:
+    """The same function, since `1 + tanh(u) = 2 sigmoid(2 u)`, in a third of the time on AVX2."""
+    linear, cubic = np.sqrt(8 / np.pi, dtype=np.float32) * np.array([1, 0.044715], np.float32)
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "Gelu" and node.get_attributes()["approximation_mode"] == "TANH":
+            x = node.input_value(0)
+            slope = ops.add(ops.multiply(ops.multiply(x, x), cubic), linear)
+            node.output(0).replace(ops.multiply(x, ops.sigmoid(ops.multiply(x, slope))).output(0))
 
 
 def _centred_cosine(ours: torch.Tensor, exact: torch.Tensor) -> float:
