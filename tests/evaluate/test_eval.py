@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -49,6 +50,31 @@ def test_by_gives_each_groups_own_metrics(run):
     assert list(groups) == ["Cooking", "Music", "Soccer"]
     wanted = naive_metrics(*(a[domains == "Music"] for a in arrays), run.head.seen.numpy())
     assert {key: groups["Music"][key] for key in wanted} == pytest.approx(wanted)
+
+
+def test_by_pair_shows_which_pairs_fail_and_what_they_are_taken_for(run, cli):
+    _, scores, condition, obj = dense(run)
+    best = (scores + run.bias["open"] * ~run.head.seen.numpy()).reshape(len(scores), -1).argmax(1)
+    names = [f"{c} {o}" for c in run.vocabulary.conditions for o in run.vocabulary.objects]
+    taken = defaultdict(Counter)
+    for true, found in zip(len(OBJECTS) * condition + obj, best, strict=True):
+        taken[names[true]][names[found]] += 1
+
+    groups = run.evaluate(world="open", by="Pair").by
+    assert groups.keys() == taken.keys()
+    for name, group in groups.items():
+        assert group["seen_samples"] + group["unseen_samples"] == taken[name].total()
+        del taken[name][name]
+        listed = {f"{p['condition']} {p['object']}": p["samples"] for p in group["taken_for"]}
+        assert list(listed.values()) == [count for _, count in taken[name].most_common(3)]
+        assert listed.items() <= taken[name].items()
+
+    lines = cli("eval", run.path, "--world", "open", "--by", "pair").stdout.splitlines()
+    first = lines[next(n for n, line in enumerate(lines) if "Taken for" in line) + 2]
+    worst = " ".join(first.split()[:2])
+    assert taken[worst].total() == max(wrong.total() for wrong in taken.values()) > 0
+    assert "{} ({})".format(*taken[worst].most_common(1)[0]) in first
+    assert "Unseen samples" in cli("eval", run.path, "--by", "domain").stdout
 
 
 def test_the_bias_gives_validations_best_harmonic_mean(run):
@@ -145,6 +171,7 @@ def test_a_manifest_of_some_clips_keeps_the_runs_world(run, tmp_path):
     (tmp_path / "some.csv").write_text("\n".join(["path,start,end,verb,noun,split", *lines]))
     result = run.evaluate(manifest=tmp_path / "some.csv", world="open")
     group = run.evaluate(by="condition", world="open").by["open"]
+    del group["taken_for"]
     assert {key: getattr(result, key) for key in group} == pytest.approx(group)
     assert (result.candidates, result.transfer) == (30, None)
 

@@ -40,7 +40,7 @@ def cache(tmp_path_factory):
 @pytest.mark.parametrize("head", ["linear", "my_head:MyHead"])
 def test_the_prior_lifts_the_open_world_and_leaves_the_closed_one(cache, tmp_path, head):
     def train(on):
-        config = {"epochs": 5, "lr": 0.03, "pair_prior": on}
+        config = {"epochs": 5, "lr": 0.03} | ({} if on else {"pair_prior": False})
         return dhd.Run.load(
             dhd.fit(cache, tmp_path / str(on), head=head, config=config).path, head=head
         )

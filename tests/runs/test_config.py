@@ -59,10 +59,11 @@ NARROW = ("--set", "width=16", "--set", "epochs=2", "--json")
 
 @contextmanager
 def as_version_1(file):
-    """Train with that version's defaults, and leave `file` as it would have."""
+    """Train with other defaults and fewer settings, and leave `file` as that version would have."""
+    earlier = {"learning_rate": 0.001, "width": 16, "dropout": 0.5}
     with pytest.MonkeyPatch.context() as patch:
         for module in ("dhd.train.fit", "dhd.sweep.runner"):
-            patch.setattr(f"{module}.resolve_config", lambda *a: resolve_config(*a[:4], 1))
+            patch.setattr(f"{module}.resolve_config", lambda *a: resolve_config(*a[:4], earlier))
         yield
     stored = json.loads(file.read_text())
     file.write_text(

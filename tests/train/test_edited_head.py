@@ -1,6 +1,9 @@
 """An edit to a user's head is never answered with the weights of its earlier code."""
 
 import json
+import linecache
+import os
+import subprocess
 import sys
 from importlib import invalidate_caches
 
@@ -8,8 +11,8 @@ import pytest
 from support.synthetic import make_cache
 
 import dhd
-from dhd.heads.code_digest import code_digest
 from dhd.heads.registry import find_head
+from dhd.heads.source import first_edit, head_source
 
 LAYERS = """
 import torch
@@ -104,31 +107,78 @@ def write_head(tmp_path, monkeypatch):
         ("x - 11", "x - 12", True),
         ("words):\n", 'words):\n        """Scores."""\n\n        # a comment\n', False),
         ("STEPS = []", "STEPS = []\nfeatures = 3\nclass Another(MyHead): ...", False),
-        ('output="a"', 'output="b"', False),
+        ("STEPS = []", "STEPS = []\nCONFIG.floor = 1", True),
+        ("STEPS = []", "STEPS = []\nSTEPS.append(2)", True),
+        ("STEPS = []", "STEPS = []\nwords = torch.manual_seed(1)\ntorch.manual_seed(2)", False),
     ],
 )
-def test_the_digest_follows_what_the_head_uses(write_head, old, new, is_edit):
-    before = code_digest(find_head("mine:Mine"))
+def test_the_source_follows_what_the_head_uses(write_head, old, new, is_edit):
+    before = head_source(find_head("mine:Mine"))
     write_head(old, new)
-    assert (code_digest(find_head("mine:Mine")) != before) == is_edit
+    assert bool(first_edit(before, head_source(find_head("mine:Mine")))) == is_edit
 
 
-def test_a_class_without_a_file_is_followed_too():
-    def digest(source):
-        exec(source, cell := {"__name__": "__main__", "dhd": dhd})
-        return code_digest(cell["Mine"])
-
-    source = "class Mine(dhd.Head):\n    def scores(self, x, words): return x + 1"
-    assert digest(source) == digest(source) != digest(source.replace("1", "2"))
+def in_a_notebook(source, monkeypatch):
+    """IPython keeps each cell's text in `linecache`."""
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, source.splitlines(True), "<cell>"))
+    exec(compile(source, "<cell>", "exec"), cell := {"__name__": "notebook"})
+    return cell["Mine"]
 
 
-def test_a_global_that_is_changed_in_a_notebook_is_an_edit(cache, write_head, monkeypatch):
-    write_head("STEPS.append(1)", "pass")
+def test_an_edit_in_a_notebook_is_refused(cache, write_head, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    head = in_a_notebook(HEAD, monkeypatch)
+    dhd.fit(cache, "run", head=head, config={"epochs": 1})
+    dhd.Run.load("run", head=head)
+    with pytest.raises(dhd.DhdError, match="code has changed"):
+        dhd.Run.load("run", head=in_a_notebook(HEAD.replace("> 1000", "> 999"), monkeypatch))
+    with pytest.raises(dhd.DhdError, match="no longer gives the scores"):
+        dhd.Run.load("run", head=in_a_notebook(HEAD.replace("relu", "sin"), monkeypatch))
+    with pytest.raises(dhd.DhdError, match="no code of notebook:Mine that can be run"):
+        dhd.Run.load("run", head="stored")
+
+
+def test_a_global_that_the_program_changes_is_an_edit(cache, write_head, monkeypatch):
     head = find_head("mine:Mine")
     dhd.fit(cache, "run", head=head, config={"epochs": 1})
-    monkeypatch.setattr("mine.CONFIG.floor", -1)
-    with pytest.raises(dhd.DhdError, match="code has changed"):
+    monkeypatch.setattr("mine.CONFIG.floor", 0.5)
+    with pytest.raises(dhd.DhdError, match="no longer gives the scores"):
         dhd.fit(cache, "run", head=head, config={"epochs": 1})
+
+
+def test_a_run_is_evaluated_with_its_own_code_or_not_at_all(cli, cache, write_head):
+    def figures(run, head):
+        return json.loads(cli("eval", run, "--head", head, "--json").stdout)
+
+    cli("train", cache, "-o", "tanh", *FLAGS)
+    before = figures("tanh", "mine:Mine")
+    write_head("torch.tanh", "torch.cos")
+    cli("train", cache, "-o", "cos", *FLAGS)
+    for command in (("eval", "tanh"), ("compare", "cos", "tanh")):
+        refusal = cli(*command, "--head", "mine:Mine", fails=True).stderr
+        assert "`return torch.tanh(" in refusal
+        assert "--head stored" in refusal
+    present = sys.modules["mine"]
+    assert figures("tanh", "stored") == before != figures("cos", "stored") == figures("cos", "mine:Mine")
+    assert "AUC" in cli("compare", "cos", "tanh", "--head", "stored").stdout
+    assert sys.modules["mine"] is present
+
+
+def test_stored_code_runs_only_when_asked_and_without_the_rest_of_its_script(
+    cli, cache, write_head, tmp_path
+):
+    script = HEAD.replace("    power = 1", '    power = 1\n    open("ran", "w").close()')
+    script += f"\nimport dhd\ndhd.fit({str(cache)!r}, 'run', head=Mine, config={{'epochs': 1}})"
+    (tmp_path / "train.py").write_text(script + "\nopen('trained', 'w').close()")
+    examples = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "train.py"], env=os.environ | examples, check=True)
+    for name in ("ran", "trained", "train.py", "my_layers.py"):
+        (tmp_path / name).unlink()
+    cli("eval", "run", fails=True)
+    assert not (tmp_path / "ran").exists()
+    assert "AUC" in cli("eval", "run", "--head", "stored").stdout
+    assert (tmp_path / "ran").exists()
+    assert not (tmp_path / "trained").exists()
 
 
 def test_train_refuses_the_folder_after_an_edit(cli, cache, write_head, tmp_path):
@@ -140,7 +190,7 @@ def test_train_refuses_the_folder_after_an_edit(cli, cache, write_head, tmp_path
     assert "Epoch 1/2" in cli(*command, "--overwrite").stderr
 
     stored = json.loads((file := tmp_path / "run" / "run.json").read_text())
-    del stored["head_code"], stored["digests"]  # as release 0.1 wrote it
+    del stored["head_source"], stored["digests"]  # as release 0.1 wrote it
     file.write_text(json.dumps(stored))
     assert "If you have changed the head's code" in cli(*command).stderr
 

@@ -50,7 +50,7 @@ def fit_interrupted(monkeypatch, *arguments, **options):
     with pytest.raises(KeyboardInterrupt):
         dhd.fit(*arguments, **options)
     with pytest.raises(dhd.DhdError, match="has not finished"):
-        dhd.Run.load(arguments[1])
+        dhd.Run.load(arguments[1], head=options.get("head"))
     run = dhd.fit(*arguments, **options)
     assert epochs == [1, 2, 3, 4, 4, 5, 6]
     return run
@@ -308,3 +308,17 @@ def test_a_cuda_graph_trains_as_eager_steps_do(tmp_path, head):
     assert on_gpu.auc == pytest.approx(on_cpu.auc, abs=0.5)
     assert on_gpu.retrieval["seen"] == pytest.approx(on_cpu.retrieval["seen"])
     assert on_gpu.auc > 50
+
+
+@pytest.mark.parametrize("head", ["linear", "my_head:MyHead"])
+def test_training_stops_when_validation_does_and_resumes_alike(cache, tmp_path, monkeypatch, head):
+    aucs = [1, 2, 6, 3, 3, 3, 9, 9, 9, 9, 9, 9]
+    monkeypatch.setattr(loop, "_val_score", lambda entry: aucs[entry["epoch"] - 1])
+    options = {"head": head, "config": {"epochs": 12}, "device": "cpu"}
+    run = dhd.fit(cache, tmp_path / "run", **options)
+    assert (len(run.history), run.best_epoch) == (6, 3)
+    whole = dhd.fit(
+        cache, tmp_path / "whole", **options | {"config": {"epochs": 12, "patience": 0}}
+    )
+    assert len(whole.history) == 12
+    assert story(fit_interrupted(monkeypatch, cache, tmp_path / "resumed", **options)) == story(run)

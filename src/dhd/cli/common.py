@@ -19,14 +19,16 @@ device_option = click.option(
 own_head_option = click.option(
     "--head",
     metavar="MODULE:CLASS",
-    help="The class of a run trained with your own head. It is imported only when named here.",
+    help="The class of a run trained with your own head. It is imported only when named here. "
+    "`stored` runs the run's own copy of the code.",
 )
 own_heads_option = click.option(
     "--head",
     "heads",
     metavar="MODULE:CLASS",
     multiple=True,
-    help="The class of runs trained with your own head. It is imported only when named here.",
+    help="The class of runs trained with your own head. It is imported only when named here. "
+    "`stored` runs each run's own copy of the code.",
 )
 length_option = click.option(
     "--length",

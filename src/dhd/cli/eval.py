@@ -30,6 +30,7 @@ FIGURE_TITLES = {
     "object_accuracy": "Object",
     "accuracy": "Pair",
 }
+_COUNT_TITLES = {"seen_samples": "Seen samples", "unseen_samples": "Unseen samples"}
 
 
 def _choice(*choices: str) -> click.Choice[str]:
@@ -64,7 +65,12 @@ group_by_option = click.option(
 @click.command()
 @click.argument("run", metavar="[CACHE_OR_RUN]", type=PATH, required=False)
 @protocol_options
-@click.option("--by", metavar="COLUMN", help="Also give the metrics for each value of a column.")
+@click.option(
+    "--by",
+    metavar="COLUMN",
+    help="Also give the metrics for each value of a column. `pair` shows which pairs fail, "
+    "and what they are taken for.",
+)
 @click.option("--ci", is_flag=True, help="Also give 95% bootstrap intervals.")
 @group_by_option
 @click.option(
@@ -134,7 +140,7 @@ def eval(
     elif moments is not None:
         _print_moment_recall(result)
     else:
-        print_evaluation(result)
+        print_evaluation(result, by_pair=(options["by"] or "").strip().lower() == "pair")
 
 
 def _refuse(names: Iterable[str], reason: str) -> None:
@@ -209,12 +215,15 @@ def _print_moment_recall(result: dict[str, Any]) -> None:
     )
 
 
-def print_evaluation(result: dict[str, Any]) -> None:
+def print_evaluation(result: dict[str, Any], *, by_pair: bool = False) -> None:
     click.echo(
         "{split}: {seen_samples:,} seen and {unseen_samples:,} unseen samples; {world} world of "
         "{candidates:,} pairs; top-{top_k}; {protocol} sweep".format(**result)
     )
     groups = {value or "(empty)": metrics for value, metrics in result.get("by", {}).items()}
+    if by_pair:
+        _print_pairs(groups)
+        groups = {}
     print_metrics("", groups | {"(all)" if groups else "all": result})
     click.echo(
         "Seen, Unseen, HM and AUC come from sweeping a bias for unseen pairs.\n"
@@ -253,13 +262,38 @@ def print_evaluation(result: dict[str, Any]) -> None:
 
 def print_metrics(corner: str, rows: dict[str, dict[str, Any]]) -> None:
     keys = [key for key in FIGURE_TITLES if all(key in metrics for metrics in rows.values())]
+    counts = [key for key in _COUNT_TITLES if all(key in metrics for metrics in rows.values())]
+    counts = counts if len(rows) > 1 else []  # a single row's are in the line above the table
     lines = []
     for name, metrics in rows.items():
-        lines.append([name, *(_percent(metrics[key]) for key in keys)])
+        sizes = (f"{metrics[key]:,}" for key in counts)
+        lines.append([name, *(_percent(metrics[key]) for key in keys), *sizes])
         if ci := metrics.get("ci"):
             for end, title in enumerate(("  95% from", "  to")):
                 lines.append([title, *(_percent(ci[key] and ci[key][end]) for key in keys)])
-    print_table((corner, *(FIGURE_TITLES[key] for key in keys)), lines)
+    titles = FIGURE_TITLES | _COUNT_TITLES
+    print_table((corner, *(titles[key] for key in keys + counts)), lines)
+
+
+def _print_pairs(pairs: dict[str, dict[str, Any]]) -> None:
+    def samples(name: str) -> int:
+        return pairs[name]["seen_samples"] + pairs[name]["unseen_samples"]
+
+    def line(name: str) -> list[str]:
+        found, mistake = pairs[name], "{condition} {object} ({samples:,})"
+        right = _percent(found["accuracy"])
+        if ends := found.get("ci", {}).get("accuracy"):
+            right += " ({} to {})".format(*map(_percent, ends))
+        return [
+            *(name, "seen" if found["seen_samples"] else "unseen", f"{samples(name):,}", right),
+            *(_percent(found[key]) for key in ("condition_accuracy", "object_accuracy")),
+            ", ".join(mistake.format(**other) for other in found["taken_for"]),
+        ]
+
+    order = sorted(pairs, key=lambda name: (pairs[name]["accuracy"] - 100) * samples(name))
+    header = "", "Kind", "Samples", "Pair", "Condition", "Object", "Taken for"
+    print_table(header, map(line, order), title="\nBy pair, those with the most mistakes first")
+    click.echo()
 
 
 def describe_resampling(ci: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,13 @@ from dhd.evaluate.retrieval import retrieval_metrics
 from dhd.evaluate.saved_scores import check_scores_output, write_scores
 from dhd.heads.base import Head
 from dhd.manifest.rows import SPLITS, Rows, normalize_label
-from dhd.manifest.samples import Samples
 from dhd.metrics.bias_sweep import PROTOCOLS, Metrics, Protocol, best_bias, compute_metrics
 from dhd.runs.trained import TrainedRun
 
 WORLDS = ("closed", "open")
 MOST_GROUPS = 20_000
 _MOST_GROUPS_WITH_INTERVALS = 200
+_MOST_MISTAKES = 3
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class Summary:
     group_by: str | None = None
     predictions: bool = False
 
+    @property
+    def is_by_pair(self) -> bool:
+        return self.by is not None and normalize_label(self.by) == "pair"
+
     def check(self, rows: Rows) -> None:
         """Refuse a mistake before anything is scored."""
         check_choice("protocol", self.protocol, PROTOCOLS)
@@ -74,7 +79,7 @@ class Summary:
                 "--group-by names the samples that intervals draw together. Add --ci, or use --by "
                 "for the metrics of each group."
             )
-        for column in (self.by, self.group_by):
+        for column in (None if self.is_by_pair else self.by, self.group_by):
             if column is not None:
                 rows.column(column)
 
@@ -86,7 +91,12 @@ class Summary:
             if caveat := groups.caveat():
                 log.warning("%s", caveat)
         if self.by is not None:
-            parts = _groups(judged.rows, self.by, judged.samples)
+            if self.is_by_pair:
+                values = [" ".join(pair) for pair in judged.labels()]
+            else:
+                column = judged.rows.column(self.by)
+                values = [column[row] for row in judged.samples.rows.tolist()]
+            parts = _groups(values, self.by)
             if groups and len(parts) > _MOST_GROUPS_WITH_INTERVALS:
                 log.warning(
                     "With over %d groups, --by has no intervals.", _MOST_GROUPS_WITH_INTERVALS
@@ -114,6 +124,11 @@ class Summary:
         outcomes = judged.outcomes[members]
         found = compute_metrics(outcomes, judged.world.shape[1], self.protocol).to_json()
         found["accuracy"] = 100 * float(outcomes.right(judged.bias).mean())
+        wrong = outcomes.predicted(judged.bias)[~outcomes.right(judged.bias)]
+        found["taken_for"] = [
+            dict(zip(("condition", "object"), judged.words(pair), strict=True), samples=count)
+            for pair, count in Counter(wrong[wrong >= 0].tolist()).most_common(_MOST_MISTAKES)
+        ]
         if groups:
             own = groups.among(members)
             found["ci"] = own.to_json() | intervals(estimate(judged, own, self.protocol, members))
@@ -163,13 +178,12 @@ def evaluate(
     )
 
 
-def _groups(rows: Rows, column: str, samples: Samples) -> dict[str, NDArray[np.int64]]:
+def _groups(values: list[str], column: str) -> dict[str, NDArray[np.int64]]:
     """Samples by their value in a column. Values that differ only in case are one group."""
-    values = rows.column(column)
     spellings: dict[str, str] = {}
     members: dict[str, list[int]] = {}
-    for sample, row in enumerate(samples.rows.tolist()):
-        name = spellings.setdefault(normalize_label(values[row]), values[row].strip())
+    for sample, value in enumerate(values):
+        name = spellings.setdefault(normalize_label(value), value.strip())
         members.setdefault(name, []).append(sample)
     if len(members) > MOST_GROUPS:
         raise DhdError(

@@ -47,7 +47,7 @@ class Judged:
         return any(self.rows.path)
 
     def labels(self) -> list[tuple[str, str]]:
-        return [self._words(pair) for pair in self.samples.pairs.tolist()]
+        return [self.words(pair) for pair in self.samples.pairs.tolist()]
 
     def clips(self, *, by_name: bool = False) -> list[tuple[str, float, float]]:
         """Each sample's path, or only its file's name, and times. An absent time is -1."""
@@ -88,12 +88,12 @@ class Judged:
             columns[name] = _picked(cells, chosen)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def _words(self, pair: int) -> tuple[str, str]:
+    def words(self, pair: int) -> tuple[str, str]:
         condition, object = divmod(pair, len(self.vocabulary.objects))
         return self.vocabulary.conditions[condition], self.vocabulary.objects[object]
 
     def _word_columns(self, pairs: NDArray[np.int64]) -> Iterator[list[Any]]:
-        words = [self._words(pair) if pair >= 0 else (None, None) for pair in pairs.tolist()]
+        words = [self.words(pair) if pair >= 0 else (None, None) for pair in pairs.tolist()]
         return map(list, zip(*words, strict=True))
 
 

@@ -197,8 +197,8 @@ class Head(nn.Module):
     """Whether `clip_vectors` times `query_vectors` is the pair score itself."""
     scales_rate_with_width: ClassVar[bool] = False
     """Whether the default learning rate is inversely proportional to the option `width`."""
-    is_papers_model: ClassVar[bool] = False
-    """Whether a preset starts from `first_defaults`, and so leaves out what we tuned since."""
+    paper_settings: ClassVar[dict[str, Any] | None] = None
+    """For the model of the presets' paper, its values wherever our defaults depart from them."""
 
     condition_embeddings: Tensor
     object_embeddings: Tensor
@@ -225,11 +225,6 @@ class Head(nn.Module):
 
         The user's settings override them.
         """
-        return {}
-
-    @classmethod
-    def first_defaults(cls, task: Task) -> dict[str, Any]:
-        """Version 0.1's values of the `defaults` that have changed. Its runs still need them."""
         return {}
 
     @classmethod

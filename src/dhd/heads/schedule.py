@@ -22,5 +22,4 @@ def schedule_for(
         "warmup_epochs": epochs / 10,
         "learning_rate": learning_rate,
         "cuda_graph": True,
-        "pair_prior": True,
     }

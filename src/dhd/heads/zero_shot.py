@@ -64,7 +64,7 @@ class ZeroShot(Head):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"centred": True, "sentences": True, "pair_prior": True}
+        return {"centred": True, "sentences": True}
 
     @classmethod
     def needs_sentences(cls, options: Options) -> bool:

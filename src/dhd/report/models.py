@@ -13,6 +13,7 @@ from dhd.evaluate.judged import Judged
 from dhd.evaluate.score_file import NotScored, ScoreFile, open_score_file
 from dhd.heads.registry import head_name
 from dhd.runs.folder import RunFolder
+from dhd.runs.own_code import STORED
 
 
 class Unavailable(DhdError):
@@ -75,7 +76,8 @@ class Opener:
         for what in ("cache", "manifest"):
             if (place := description[what]) and find_place(place, path) is None:
                 raise Unavailable(f"The {what} is no longer at {place['absolute']}.")
-        head = description["head"] if description["head"] in map(head_name, self.heads) else None
+        named = [head_name(head) for head in self.heads]
+        head = next((name for name in (STORED, description["head"]) if name in named), None)
         try:
             run = Run.load(path, head=head, device=self.device)
             return Model(run, Benchmark(run, run.head, run.open_cache(), is_own=True))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -23,12 +24,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _ALIASES = {"lr": "learning_rate"}
 
-DEFAULTS_VERSION = 2
-"""Runs and sweeps store it and keep their own, so that the command that made them still fits.
-
-1, where none is stored: the heads' `first_defaults` apply, the settings that were added since are
-left out, and a user's `width` leaves the default learning rate alone.
-"""
+DEFAULTS_VERSION = 3
+"""Runs and sweeps store it. Those with another take their own stored configs for the defaults."""
+_PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 4, 3
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -46,6 +44,7 @@ class Training:
     average_epochs: float = setting(0.0, least=0)
     validation_samples: int = setting(0, least=0, added=True)
     pair_prior: bool = setting(False, added=True)
+    patience: int = setting(0, least=0, added=True)
     precision: str = setting("auto", choices=("auto", "fp32", "bf16"))
     cuda_graph: bool = setting(False)
     memory_gb: float | None = setting(None, above=0, most=1e6)
@@ -91,7 +90,7 @@ def config_fields(head: type[Head]) -> dict[str, dataclasses.Field[Any]]:
 
 
 def added_settings(head: type[Head]) -> dict[str, Any]:
-    """The settings that version 0.1 lacked, each with the value that behaves as it did."""
+    """The settings that some stored runs lack, each with the value that behaves as those did."""
     return {key: f.default for key, f in config_fields(head).items() if f.metadata.get("added")}
 
 
@@ -127,12 +126,19 @@ def resolve_config(
     task: Task,
     preset: str | None,
     settings: Mapping[str, Any],
-    defaults_version: int = DEFAULTS_VERSION,
+    earlier: Mapping[str, Any] | None = None,
 ) -> Config:
-    """The head's defaults for this data, then the preset, then the user's settings."""
-    chosen, added = check_settings(head, head.defaults(task)), added_settings(head)
-    if defaults_version == 1 or (preset is not None and head.is_papers_model):
-        chosen |= head.first_defaults(task) | added
+    """The head's defaults for this data, then the preset, then the user's settings.
+
+    `earlier` is a config that was stored under other defaults, and stands in for today's.
+    """
+    added = added_settings(head)
+    chosen: dict[str, Any] = {"pair_prior": True} if "pair_prior" in added else {}
+    chosen |= check_settings(head, head.defaults(task))
+    if earlier is not None:
+        chosen = added | {key: earlier[key] for key in config_fields(head) if key in earlier}
+    elif preset is not None and head.paper_settings is not None:
+        chosen |= added | head.paper_settings
     if preset is not None:
         preset = str(preset).strip().lower()
         check_choice("preset", preset, list(PRESETS))
@@ -142,12 +148,21 @@ def resolve_config(
     if "epochs" in own and "warmup_epochs" not in own:  # keep the warm-up's share of the run
         usual = build_config(head, chosen).training
         own["warmup_epochs"] = round(usual.warmup_epochs * own["epochs"] / usual.epochs, 6)
-    if head.scales_rate_with_width and "width" in own and not preset and defaults_version > 1:
+    if head.scales_rate_with_width and "width" in own and not preset:
         default = build_config(head, chosen)
         rate = default.training.learning_rate * default.options.width / own["width"]
         own.setdefault("learning_rate", rate)
-    unused = (key for key in added if defaults_version == 1 and own.get(key) in (None, added[key]))
-    return dataclasses.replace(build_config(head, chosen | own), left_out=frozenset(unused))
+    values = chosen | own
+    if "patience" in added and "patience" not in values:
+        epochs = values.get("epochs", Training.epochs)
+        values["patience"] = max(_LEAST_PATIENCE, math.ceil(_PATIENCE_SHARE * epochs))
+    lacked = added.keys() - earlier.keys() if earlier is not None else ()
+    unused = frozenset(key for key in lacked if values[key] == added[key])
+    return dataclasses.replace(build_config(head, values), left_out=unused)
+
+
+def has_earlier_defaults(description: Mapping[str, Any]) -> bool:
+    return description.get("defaults_version") != DEFAULTS_VERSION
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

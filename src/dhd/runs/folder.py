@@ -35,6 +35,7 @@ _HISTORY = "history.json"
 _TASK = "task.safetensors"
 _WEIGHTS = "weights.safetensors"
 _PRIOR = "prior.safetensors"
+_PROBE = "probe.safetensors"
 _CHECKPOINT = "checkpoint.safetensors"
 _LOCK = ".lock"
 
@@ -145,7 +146,7 @@ class RunFolder:
         if manifest is not None:
             digests[STORED_MANIFEST] = rows_digest(manifest)
         self._write_description({"format_version": FORMAT_VERSION, **description}, digests)
-        for name in (_WEIGHTS, _HISTORY, _PRIOR) if afresh else ():
+        for name in (_WEIGHTS, _HISTORY, _PRIOR, _PROBE) if afresh else ():
             (self.path / name).unlink(missing_ok=True)
         write_json(self.path / _VOCABULARY, words)
         self._save(_TASK, tensors, sizes)
@@ -156,15 +157,20 @@ class RunFolder:
         self,
         weights: Mapping[str, Tensor],
         prior: Tensor | None,
+        probe: dict[str, Tensor] | None,
         history: list[dict[str, Any]],
         result: dict[str, Any],
     ) -> None:
         self._save(_WEIGHTS, weights, {})
         write_json(self.path / _HISTORY, history)
         digests = {_WEIGHTS: tensors_digest(weights, {}), _HISTORY: json_digest(history)}
-        if prior is not None:
-            self._save(_PRIOR, {"prior": prior}, {})
-            digests[_PRIOR] = tensors_digest({"prior": prior}, {})
+        for name, tensors in (
+            (_PRIOR, None if prior is None else {"prior": prior}),
+            (_PROBE, probe),
+        ):
+            if tensors is not None:
+                self._save(name, tensors, {})
+                digests[name] = tensors_digest(tensors, {})
         self._write_description(self.describe() | {"result": result}, digests)
         for leftover in (self.path / _CHECKPOINT, *self.path.glob(f".*{PARTIAL_SUFFIX}")):
             leftover.unlink(missing_ok=True)
@@ -207,6 +213,10 @@ class RunFolder:
 
     def read_prior(self) -> Tensor:
         return self._load(_PRIOR)[0]["prior"]
+
+    def read_probe(self) -> dict[str, Tensor] | None:
+        """For a user's head, a few clips' `features` and the `scores` that training left."""
+        return self._load(_PROBE)[0] if self._stored_digest(_PROBE) else None
 
     def read_task(self) -> tuple[Task, NDArray[np.uint64]]:
         """The task, and the cache keys of the clips that the run trained on."""

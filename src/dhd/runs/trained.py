@@ -22,11 +22,13 @@ from dhd.encoders.identity import Identity
 from dhd.encoders.legacy import may_be_read_differently
 from dhd.encoders.stored import embed_text, use_own_encoder
 from dhd.heads.base import Head, Lexicon, Words
-from dhd.heads.registry import BUILT_IN, find_head
+from dhd.heads.registry import BUILT_IN, find_head, head_name
+from dhd.heads.source import stored_class
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.vocabulary import Vocabulary
-from dhd.runs.config import added_settings, build_config, config_fields
+from dhd.runs.config import added_settings, build_config, config_fields, has_earlier_defaults
 from dhd.runs.folder import DESCRIPTION, RunFolder
+from dhd.runs.own_code import STORED, edit_since, scores_as_before
 
 CacheSource = FeatureCache | str | os.PathLike[str]
 
@@ -74,8 +76,8 @@ class TrainedRun:
         prior = folder.read_prior() if result.get("prior_weight") else None
         self.prior = None if prior is None else prior.to(device)
         """(C, O) what the open world adds to each unseen pair's score, beside the bias."""
-        is_old = description.get("defaults_version", 1) == 1
-        stored = (added_settings(head_class) if is_old else {}) | self.config
+        added = added_settings(head_class) if has_earlier_defaults(description) else {}
+        stored = added | self.config
         if lost := [key for key in config_fields(head_class) if key not in stored]:
             log.warning(
                 "%s lacks the settings %s, so their defaults apply.",
@@ -86,6 +88,12 @@ class TrainedRun:
             self.head = head_class(task, build_config(head_class, self.config).options)
         folder.load_weights(self.head)
         self.head.to(device).eval().requires_grad_(False)
+        if (probe := folder.read_probe()) and not scores_as_before(self.head, **probe):
+            raise DhdError(
+                f"{self.head_name} no longer gives the scores that it gave when it trained "
+                f"{self.path}. Restore what it depends on, such as a global value or a library, "
+                "or train again with --overwrite."
+            )
 
     @classmethod
     def load(
@@ -100,20 +108,14 @@ class TrainedRun:
 
         Args:
             path: Its folder.
-            head: If it was trained with your own head, that class or its "MODULE:CLASS". A run
-                never imports code by itself.
+            head: If it was trained with your own head, that class or its "MODULE:CLASS"; or
+                "stored" for the run's copy of that code. A run never runs code unasked, and
+                refuses code other than that which trained it.
             device: "cpu", "cuda" or "cuda:N". By default CUDA when present.
             encoder: If its features are from your own `dhd.Encoder`, that one, to embed new media.
         """
         folder = RunFolder(path)
-        stored = folder.describe()["head"]
-        if stored not in BUILT_IN and head is None:
-            raise DhdError(
-                f"{folder.path} was trained with the head {stored!r}, which is not part of dhd. "
-                f"If you trust that code, name it: --head {stored}"
-            )
-        head_class = find_head(stored if stored in BUILT_IN or head is None else head)
-        run = cls(folder, head_class, choose_device(device))
+        run = cls(folder, _head_class(folder, head), choose_device(device))
         if encoder is not None:
             use_own_encoder(run.path, run.identity, encoder)
         return run
@@ -239,3 +241,22 @@ class TrainedRun:
             self._doubted.add(cache.path)
             log.warning("%s and %s %s", self.path, cache.path, doubt)
         return cache
+
+
+def _head_class(folder: RunFolder, head: str | type[Head] | None) -> type[Head]:
+    description = folder.describe()
+    if (name := description["head"]) in BUILT_IN:
+        return find_head(name)
+    if head is None:
+        raise DhdError(
+            f"{folder.path} was trained with the head {name!r}, which is not part of dhd. "
+            f"If you trust that code, name it: --head {name}"
+        )
+    if isinstance(head, str) and head_name(head) == STORED:
+        return find_head(stored_class(description.get("head_source") or {}, name))
+    if edit := edit_since(description, head_class := find_head(head)):
+        raise DhdError(
+            f"The head's code has changed since it trained {folder.path}: {edit}. Undo that, or "
+            f"use the run's own copy of the code, if you trust it: --head {STORED}"
+        )
+    return head_class

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from dhd.base.locks import file_version
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
 from dhd.encoders.identity import Identity
-from dhd.heads.code_digest import code_digest, was_edited
 from dhd.heads.registry import BUILT_IN
-from dhd.runs.config import DEFAULTS_VERSION, RESOURCE_KEYS, resolve_config
+from dhd.runs.config import DEFAULTS_VERSION, RESOURCE_KEYS, has_earlier_defaults, resolve_config
 from dhd.runs.folder import RunFolder
+from dhd.runs.own_code import edit_since
 from dhd.runs.schema import METRICS
 from dhd.runs.trained import TrainedRun
 from dhd.sweep.folder import DESCRIPTION, SweepFolder, Trial
@@ -47,8 +48,9 @@ def run_sweep(
     folder.check_free()
     choose_device(device)
     data = TrainingData(cache, manifest, device)
-    defaults = folder.describe().get("defaults_version", 1) if folder.exists() else DEFAULTS_VERSION
-    runs = _distinct_runs(requests, plan, data, defaults)
+    is_old = folder.exists() and has_earlier_defaults(folder.describe())
+    earlier = [trial for trial, _ in folder.trials()] if is_old else []
+    runs = _distinct_runs(requests, plan, data, earlier)
     test = HeldOutScorer(data)
     digest = hashlib.sha256(data.digest.encode())
     for array in (data.cache.keys[test.samples.rows], test.samples.pairs, data.masks["test"]):
@@ -76,7 +78,8 @@ def run_sweep(
             by_another = file_version(file) != at_start[file]
             if not (outcome := folder.outcome(trial, request.seed) if by_another else None):
                 path = folder.run_path(trial, request.seed)
-                outcome = _attempt(data, test, path, request, device, overwrite, defaults)
+                config = trial.config if trial in earlier else None
+                outcome = _attempt(data, test, path, request, device, overwrite, config)
                 folder.record(trial, request.seed, outcome)
         number += 1
         failures += outcome["error"] is not None
@@ -87,22 +90,22 @@ def run_sweep(
 
 @denormals_flushed()  # embedding new words starts torch's threads
 def _distinct_runs(
-    requests: list[Request], plan: Plan, data: TrainingData, defaults_version: int
+    requests: list[Request], plan: Plan, data: TrainingData, earlier: list[Trial]
 ) -> list[tuple[Trial, Request]]:
-    """Requests that come to the same config are one run. Every setting's first seed comes first."""
+    """Requests that come to the same config are one run. Every setting's first seed comes first.
+
+    A request that one of the `earlier` trials was made for, under other defaults, stays that trial.
+    """
     ignored = {"seed", *(key for key in RESOURCE_KEYS if not plan.varies(key))}
     runs: dict[tuple[str, int], tuple[Trial, Request]] = {}
     for request in requests:
-        head = request.head_class
-        config = resolve_config(
-            head, data.task, request.preset, request.settings, defaults_version
-        ).to_json()
+        head, preset = request.head_class, request.preset
+        given = {key: value for key, value in request.settings.items() if key not in ignored}
+        config = resolve_config(head, data.task, preset, request.settings).to_json()
         trial = Trial(
-            request.head,
-            request.preset,
-            {key: value for key, value in request.settings.items() if key not in ignored},
-            {key: value for key, value in config.items() if key not in ignored},
+            request.head, preset, given, {k: v for k, v in config.items() if k not in ignored}
         )
+        trial = next((old for old in earlier if replace(trial, config=old.config) == old), trial)
         runs.setdefault((trial.digest, request.seed), (trial, request))
     return sorted(runs.values(), key=lambda run: run[1].seed)
 
@@ -136,20 +139,20 @@ def _check_same_code(
     classes = {r.head: r.head_class for _, r in runs if r.head not in BUILT_IN}
     replaced = {folder.run_path(trial, request.seed) for trial, request in runs if overwrite}
     for head, head_class in classes.items():
-        code = code_digest(head_class)
-        edited = {
-            str(path.relative_to(folder.path)): was_edited(outcome.get("head_code"), code)
+        stored = {
+            str(path.relative_to(folder.path)): RunFolder(path).describe()
             for trial, outcomes in folder.trials()
             for path, outcome in outcomes.items()
             if trial.head == head and outcome["error"] is None and path not in replaced
+            if RunFolder(path).exists()
         }
-        if stale := [name for name in edited if edited[name]]:
+        if stale := [name for name in stored if edit_since(stored[name], head_class)]:
             raise DhdError(
                 f"The code of {head} has changed since it trained {some(stale, 3)} in "
                 f"{folder.path}. Choose another folder, or train all of those again with "
                 "--overwrite, or delete their settings' folders."
             )
-        if None in edited.values():
+        if any(run.get("head_source") is None for run in stored.values()):
             log.warning(
                 "If you have changed the code of %s since it trained, use --overwrite.", head
             )
@@ -171,7 +174,7 @@ def _attempt(
     request: Request,
     device: str | None,
     overwrite: bool,
-    defaults_version: int,
+    earlier: dict[str, Any] | None,
 ) -> dict[str, Any]:
     try:
         run = train_or_open(
@@ -183,7 +186,7 @@ def _attempt(
             settings=request.settings | {"seed": request.seed},
             device=device,
             overwrite=overwrite,
-            defaults_version=defaults_version,
+            earlier=earlier,
         )
         tested = test.score(run)
     except Exception as error:  # whatever a user's head raises, or memory running out
@@ -199,7 +202,6 @@ def _attempt(
         "error": None,
         "train_seconds": run.train_seconds,
         "weights_digest": run.weights_digest,
-        "head_code": run.description.get("head_code"),
     }
 
 

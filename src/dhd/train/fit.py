@@ -15,11 +15,18 @@ from dhd.base.relocatable_path import remember_place
 from dhd.encoders.identity import Identity
 from dhd.heads.base import Head
 from dhd.heads.checks import check_before_training
-from dhd.heads.code_digest import code_digest, own_changes_ignored, was_edited
 from dhd.heads.registry import BUILT_IN, find_head, head_name
-from dhd.runs.config import DEFAULTS_VERSION, RESOURCE_KEYS, Training, resolve_config
+from dhd.heads.source import first_edit, head_source
+from dhd.runs.config import (
+    DEFAULTS_VERSION,
+    RESOURCE_KEYS,
+    Training,
+    has_earlier_defaults,
+    resolve_config,
+)
 from dhd.runs.digests import weights_digest
 from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder
+from dhd.runs.own_code import PROBE_CLIPS, probe_scores
 from dhd.runs.trained import TrainedRun
 from dhd.train.data import TrainingData
 from dhd.train.loader import BatchLoader
@@ -40,23 +47,28 @@ def train_or_open(
     device: str | None,
     run_class: type[RunClass],
     overwrite: bool = False,
-    defaults_version: int = DEFAULTS_VERSION,
+    earlier: Mapping[str, Any] | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> RunClass:
-    """Train, resume or skip, as `dhd.fit` says, and open the finished run as a `run_class`."""
+    """Train, resume or skip, as `dhd.fit` says, and open the finished run as a `run_class`.
+
+    `earlier` is as for `resolve_config`. A run in the folder brings its own.
+    """
     head_class, where, folder = find_head(head), choose_device(device), RunFolder(output)
     folder.check_free()
     version_at_start = file_version(folder.path / DESCRIPTION)
     if not overwrite and folder.exists() and folder.has_progress():
-        defaults_version = folder.describe().get("defaults_version", 1)
-    config = resolve_config(head_class, data.task, preset, settings, defaults_version)
+        stored = folder.describe()
+        if stored["head"] == head_name(head) and has_earlier_defaults(stored):
+            earlier = stored["config"]
+    config = resolve_config(head_class, data.task, preset, settings, earlier)
     data = data.as_read_by(head_class, config.options)
     manifest = data.manifest if data.rows_in_memory is None else folder.path / STORED_MANIFEST
     description: dict[str, Any] = {
         "head": head_name(head),
-        "head_code": None if head_name(head) in BUILT_IN else code_digest(head_class),
+        "head_source": None if head_name(head) in BUILT_IN else head_source(head_class),
         "config": config.to_json(),
-        "defaults_version": defaults_version,
+        "defaults_version": DEFAULTS_VERSION if earlier is None else None,
         "identity": data.cache.identity.to_json(),
         "data_digest": data.digest,
         "cache": remember_place(data.cache.path, folder.path),
@@ -76,7 +88,6 @@ def train_or_open(
         torch.random.fork_rng(range(torch.cuda.device_count()) if on_cuda else []),
         torch.cuda.device(where) if on_cuda else nullcontext(),
         torch.enable_grad(),
-        own_changes_ignored(head_class) if description["head_code"] else nullcontext(),
     ):
         loader = BatchLoader(data, config.training.batch_size, config.training.memory_gb, where)
         if description["head"] not in BUILT_IN:
@@ -118,7 +129,11 @@ def _train_and_store(
         "missing_rows": data.train.missing + data.val.missing,
         "weights_digest": weights_digest(head),
     }
-    folder.finish(head.state_dict(), prior, record.history, result)
+    probe = None
+    if head_name(type(head)) not in BUILT_IN:
+        features = next(iter(loader.labelled_batches()))[0][:PROBE_CLIPS].float().cpu()
+        probe = {"features": features, "scores": probe_scores(head, features)}
+    folder.finish(head.state_dict(), prior, probe, record.history, result)
 
 
 def _is_trained(folder: RunFolder, description: dict[str, Any]) -> bool:
@@ -154,9 +169,12 @@ def _can_resume(folder: RunFolder, description: dict[str, Any]) -> bool:
 
 
 def _code_differs(old: dict[str, Any], new: dict[str, Any]) -> bool | None:
-    if new["head_code"] is None or old["head"] != new["head"]:
+    """None if there is no telling: runs of version 0.2 and before hold no source."""
+    if new["head_source"] is None or old["head"] != new["head"]:
         return False
-    return was_edited(old.get("head_code"), new["head_code"])
+    if old.get("head_source") is None:
+        return None
+    return first_edit(old["head_source"], new["head_source"]) is not None
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

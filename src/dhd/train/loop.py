@@ -74,6 +74,10 @@ def train(
     world = World(seen, listed)
     next_checkpoint = 0.0
     for epoch in range(len(record.history) + 1, training.epochs + 1):
+        # An early best epoch may be luck: the rate has not yet reached its peak.
+        if 0 < training.patience < epoch - max(record.best_epoch, training.warmup_epochs):
+            log.info("Stopping: validation has been no better since epoch %d.", record.best_epoch)
+            break
         started = time.perf_counter()
         entry: dict[str, Any] = {
             "epoch": epoch,

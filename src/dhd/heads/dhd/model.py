@@ -105,7 +105,7 @@ class DHD(Head):
 
     options: Options
     scales_rate_with_width = True
-    is_papers_model = True
+    paper_settings = _PAPERS
 
     def __init__(self, task: Task, options: Options) -> None:
         super().__init__(task, options)
@@ -138,10 +138,6 @@ class DHD(Head):
         if task.samples >= 20_000:  # we had no real data of that size, so the paper's values stay
             return settings
         return settings | _FOR_SMALL_DATA
-
-    @classmethod
-    def first_defaults(cls, task: Task) -> dict[str, Any]:
-        return _PAPERS
 
     def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
         self.standardize.calibrate(features)

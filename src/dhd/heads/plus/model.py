@@ -129,13 +129,6 @@ class DHDPlus(AdditiveHead):
         }
 
     @classmethod
-    def first_defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=20, learning_rate=1e-3) | {
-            "width": 512 if task.samples < 20_000 else 1024,
-            "memory_size": 16_384 if task.samples <= 40_000 else 0,
-        }
-
-    @classmethod
     def needs_sentences(cls, options: Options) -> bool:
         return options.text_score
 
