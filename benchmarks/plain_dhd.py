@@ -69,7 +69,7 @@ def forward(head, features):
         kernel = head.convolution.weight.flip(0).permute(2, 1, 0)  # (out, in, taps), oldest first
         padded = functional.pad((frames - ap[:, None]).mT, (kernel.shape[2] - 1, 0))
         motion = functional.conv1d(padded, kernel).max(2).values
-    clean_fd = head.condition_norm(ap + motion)
+    clean_fd = head.condition_mlp(head.condition_norm(ap + motion))
     clean_fo = head.object_mlp(head.object_norm((ap[:, None] + frames).mean(1)))
     fd, fo = head.dropout(clean_fd), head.dropout(clean_fo)
 
@@ -85,9 +85,17 @@ def forward(head, features):
 
 
 def loss(head, features, condition, obj, copula=dense_log_copula):
-    """Eq. 24"""
+    """Eq. 24, and the loss over seen pairs."""
     s_c, s_o, a_c, a_o, fd, fo = forward(head, features)
     options, cross_entropy = head.options, functional.cross_entropy
+    l_pair = sum(
+        cross_entropy(
+            (c[:, :, None] + o[:, None]).masked_fill(~head.seen, -torch.inf).flatten(1),
+            condition * o.shape[1] + obj,
+        )
+        for c, o in ((s_c, a_o), (a_c, s_o))
+        if options.pair_weight
+    )
     s_c, a_c = (x - options.unseen_margin * ~head.seen[:, obj].T for x in (s_c, a_c))
     s_o, a_o = (x - options.unseen_margin * ~head.seen[condition] for x in (s_o, a_o))
     l_con, l_ccd = cross_entropy(s_c, condition), cross_entropy(a_c, condition)
@@ -98,6 +106,7 @@ def loss(head, features, condition, obj, copula=dense_log_copula):
         (l_con + options.alpha * l_ocd)
         + options.beta * (l_obj + options.sigma * l_ccd)
         + delta * l_ort
+        + options.pair_weight * l_pair
     )
 
 

@@ -15,7 +15,8 @@ def build(frames=5, **options):
     task = Task(24, frames, 12, False, torch.randn(5, 7), torch.randn(6, 7), torch.rand(5, 6) < 0.5)
     settings = {"width": 32, "attention_heads": 4, "dropout": 0.0} | options
     head = DHD(task, DHD.Options(**settings))
-    batch = (3 * torch.randn(24, frames, 12) + 1, torch.randint(5, (24,)), torch.randint(6, (24,)))
+    pairs = task.seen.nonzero()[torch.randint(int(task.seen.sum()), (24,))]
+    batch = (3 * torch.randn(24, frames, 12) + 1, *pairs.T)
     head.calibrate(*batch)
     return head, batch
 
@@ -37,6 +38,7 @@ def test_scores_follow_the_equations(frames):
     [
         {},
         {"alpha": 0.3, "beta": 2.0, "sigma": 0.7, "unseen_margin": 2.0},
+        {"pair_weight": 2.0, "condition_mlp": True, "unseen_margin": 2.0},
         {"delta": 40.0, "copula_sign": "printed"},
     ],
 )
@@ -61,6 +63,10 @@ def test_each_ablation_has_its_own_score_and_losses(branches, scored):
     torch.testing.assert_close(scores, of_condition[:, :, None] + of_object[:, None])
     expected = -scores[torch.arange(24), condition, obj].mean()
     torch.testing.assert_close(total_loss(head.loss(features, condition, obj)), expected)
+    head.options = dataclasses.replace(head.options, pair_weight=2.0)
+    among_seen = scores - scores[:, head.seen].logsumexp(1)[:, None, None]
+    expected = -2 * among_seen[torch.arange(24), condition, obj].mean()
+    torch.testing.assert_close(head.loss(features, condition, obj)["pair"], expected)
 
 
 def test_dropping_an_eps_term_follows_the_equation():

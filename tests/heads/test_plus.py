@@ -8,6 +8,8 @@ import dhd
 from dhd.heads.base import Task
 from dhd.heads.plus.memory import KernelRidge
 from dhd.heads.plus.mix import fit_mix
+from dhd.heads.plus.model import DHDPlus
+from dhd.heads.plus.neighbours import Neighbours
 from dhd.heads.plus.prototypes import Prototypes
 from dhd.heads.plus.summary import ClipSummary
 
@@ -83,6 +85,47 @@ def test_prototypes_tell_apart_words_that_mostly_come_together():
     a, b = prototypes(verbs[every_condition] + things[every_object])
     assert torch.equal(a.argmax(1), every_condition)
     assert torch.equal(b.argmax(1), every_object)
+
+
+def test_neighbours_vote_by_how_far_they_stand_out(monkeypatch):
+    monkeypatch.setattr("dhd.heads.plus.neighbours._COSINES_AT_ONCE", 1000)
+    torch.manual_seed(0)
+    clips, words = torch.randn(300, 64), torch.randint(5, (2, 300))
+    neighbours = Neighbours(300, 64, 5, 6)
+    neighbours.fit(clips, words)
+    queries = torch.cat([clips[:5] + torch.randn(5, 64) / 4, torch.randn(5, 64)])
+    known, asked = (normalize(x @ neighbours.whitening) for x in (clips, queries))
+    for found, labels_of_kind in zip(neighbours(queries), words, strict=True):
+        wanted = torch.zeros_like(found)
+        for row, cosines in enumerate(asked @ known.T):
+            nearest = cosines.argsort(descending=True)[:16]
+            for clip in nearest:
+                lead = (cosines[clip] - cosines[nearest[-1]]) / cosines.std()
+                wanted[row, labels_of_kind[clip]] += torch.exp(2 * (lead - 1))
+        torch.testing.assert_close(found, wanted.log1p() / 2, atol=0.01, rtol=0)
+        assert torch.equal(found[:5].argmax(1), labels_of_kind[:5])
+        assert found[5:].max() < 2 < 3 < found[:5].amax(1).min()
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_validation_gives_neighbours_weight_only_where_clips_repeat(repeats):
+    """The labels are random, so nothing but a repeat says anything of a val clip."""
+    torch.manual_seed(0)
+    clips, words = torch.randn(600, 1, 64), torch.randint(3, (2, 600))
+    seen = torch.ones(3, 3, dtype=torch.bool)
+    task = Task(600, 1, 64, False, torch.eye(3), torch.eye(3), seen)
+    options = DHDPlus.Options(memory_size=0, tune_weights=True, neighbours=1000)
+    head = DHDPlus(task, options).eval()
+    val = (clips if repeats else torch.randn_like(clips)) + torch.randn_like(clips) / 4
+    with torch.no_grad():
+        head.calibrate(clips, *words)
+        head.fit_closed_form([(clips, *words)])
+        head.fit_to_validation([val], words[0] * 3 + words[1], seen)
+        best = head.scores(val, head.encode_words(head.lexicon)).flatten(1).argmax(1)
+    if repeats:
+        assert torch.equal(best, words[0] * 3 + words[1])
+    else:
+        assert head.weights[:, -1].max() < 0.25
 
 
 def test_the_mix_finds_the_weights_that_drew_the_labels():

@@ -159,7 +159,12 @@ def test_a_run_is_evaluated_with_its_own_code_or_not_at_all(cli, cache, write_he
         assert "`return torch.tanh(" in refusal
         assert "--head stored" in refusal
     present = sys.modules["mine"]
-    assert figures("tanh", "stored") == before != figures("cos", "stored") == figures("cos", "mine:Mine")
+    assert (
+        figures("tanh", "stored")
+        == before
+        != figures("cos", "stored")
+        == figures("cos", "mine:Mine")
+    )
     assert "AUC" in cli("compare", "cos", "tanh", "--head", "stored").stdout
     assert sys.modules["mine"] is present
 

@@ -12,7 +12,7 @@ def schedule_for(
     task: Task, *, epochs: int, learning_rate: float, most_steps: int = 20_000
 ) -> dict[str, Any]:
     """Loop settings with `epochs` for a few thousand samples, more for fewer and fewer for more."""
-    batch_size = 64 if task.samples < 20_000 else 128 if task.samples < 100_000 else 256
+    batch_size = min(max(16 * round(math.sqrt(task.samples) / 20), 64), 256)
     steps = max(1, task.samples // batch_size)
     epochs = max(epochs, math.ceil(_FEWEST_STEPS / steps))
     epochs = min(epochs, math.ceil(most_steps / steps))

@@ -70,7 +70,9 @@ def _contents(folder: Path) -> tuple[bytes, bytes, str]:
 
 
 def _prepare(folder: Path, encoders: EncoderSet, cores: int) -> Any:
-    log.info("Preparing the encoder for int8, which takes up to a minute or two, once on this machine.")
+    log.info(
+        "Preparing the encoder for int8, which takes up to a minute or two, once on this machine."
+    )
     began, encoder = time.perf_counter(), encoders.image_encoder
     forward = pixel_function(encoder, torch.device("cpu"), encoders.grid)
     verdict: dict[str, Any] = {"probe": encoders.probe.values}

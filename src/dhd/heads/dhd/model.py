@@ -16,10 +16,12 @@ from dhd.heads.dhd.copula import log_copula_density
 from dhd.heads.layers import (
     ClipDropout,
     Dropout,
+    SeenPairs,
     Standardize,
     key_vectors,
     log_probabilities,
     mlp,
+    select_rows,
     with_normalizer,
 )
 from dhd.heads.schedule import schedule_for
@@ -33,7 +35,10 @@ _PAPERS = {
     "eps_object": 0.1,
     "weight_decay": 0.01,
 }
-_FOR_SMALL_DATA = {  # docs/method.md says what each is for
+_OURS = {  # docs/method.md says what each is for
+    "width": 256,
+    "pair_weight": 3,
+    "condition_mlp": True,
     "eps_condition": 0,
     "eps_object": 0,
     "temperature": 0.25,
@@ -95,6 +100,8 @@ class DHD(Head):
         second_temperature: float = setting(1.0, above=0, added=True)
         zero_keys: bool = setting(False, added=True)
         unseen_margin: float = setting(0.0, least=0, most=100, added=True)
+        pair_weight: float = setting(0.0, least=0, added=True)
+        condition_mlp: bool = setting(False, added=True)
 
         def __post_init__(self) -> None:
             if self.width % self.attention_heads:
@@ -130,14 +137,15 @@ class DHD(Head):
                 nn.init.zeros_(attention.value.weight)
         self.condition_context = ContextEncoder(n, options.dropout)
         self.object_context = ContextEncoder(n, options.dropout)
+        self.condition_mlp = (
+            mlp(n, n, n, options.dropout) if options.condition_mlp else nn.Identity()
+        )
+        self.seen_pairs = SeenPairs(task.seen)
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        width = 256 if task.samples < 20_000 else 512 if task.samples < 100_000 else 1024
-        settings = schedule_for(task, epochs=30, learning_rate=0.256 / width) | {"width": width}
-        if task.samples >= 20_000:  # we had no real data of that size, so the paper's values stay
-            return settings
-        return settings | _FOR_SMALL_DATA
+        epochs = min(max(round(1900 / math.sqrt(task.samples)), 12), 30)
+        return schedule_for(task, epochs=epochs, learning_rate=2e-3) | _OURS
 
     def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
         self.standardize.calibrate(features)
@@ -164,7 +172,7 @@ class DHD(Head):
             frames = self.project(inputs)  # F, (T, B, n)
             pooled = frames.mean(0)  # ap, (B, n)
             motion = 0 if convolution is None else convolution(frames - pooled).max(0).values
-        fd = self.condition_norm(pooled + motion)  # Eq. 2
+        fd = self.condition_mlp(self.condition_norm(pooled + motion))  # Eq. 2
         fo = self.object_mlp(self.object_norm(2 * pooled))  # Eq. 8: mean_t(ap + F) = 2 ap
         return fd, fo
 
@@ -175,7 +183,7 @@ class DHD(Head):
         frames = self.project(self.standardize(features.transpose(0, 1)))  # F, (T, B, n)
         pooled = frames.mean(0)
         motion = frames - pooled if self.convolution is None else self.convolution(frames - pooled)
-        fd = self.condition_norm((pooled + motion).flatten(0, 1))
+        fd = self.condition_mlp(self.condition_norm((pooled + motion).flatten(0, 1)))
         fo = self.object_mlp(self.object_norm((pooled + frames).flatten(0, 1)))
         s_c, s_o, *_ = self.decode(fd, fo, words)
         shape = frames.shape[:2]
@@ -200,7 +208,7 @@ class DHD(Head):
         return Logits(s_c, s_o, a_c, a_o)
 
     def loss(self, features: Tensor, condition: Tensor, object: Tensor) -> dict[str, Tensor]:
-        """Eq. 24: `(L_con + alpha L_ocd) + beta (L_obj + sigma L_ccd) + delta L_ort`."""
+        """Eq. 24: `(L_con + alpha L_ocd) + beta (L_obj + sigma L_ccd) + delta L_ort`, and ours."""
         options = self.options
         alpha, beta, sigma = options.alpha, options.beta, options.sigma
         delta = 1 / (1 + beta) if options.delta is None else options.delta
@@ -226,7 +234,19 @@ class DHD(Head):
             losses["ort"] = log_copula_density(fd, fo)  # Eq. 23
         sign = -1 if options.copula_sign == "printed" else 1
         weights = {"con": 1, "ocd": alpha, "obj": beta, "ccd": beta * sigma, "ort": sign * delta}
-        return {name: weights[name] * loss for name, loss in losses.items()}
+        terms = {name: weights[name] * loss for name, loss in losses.items()}
+        if options.pair_weight:  # each product of Eq. 25 must pick the clip's pair of those seen
+            pairs = self.seen_pairs
+            products = [
+                (c, o) for c, o in ((s_c, a_o), (a_c, s_o)) if c is not None and o is not None
+            ]
+            logits = (
+                select_rows(c.T, pairs.condition) + select_rows(o.T, pairs.object)
+                for c, o in products or [(s_c, s_o)]
+            )
+            entropies = [pairs.cross_entropy(x.T, condition, object) for x in logits]
+            terms["pair"] = options.pair_weight * torch.stack(entropies).sum()
+        return terms
 
     def factors(self, features: Tensor, words: tuple[KeysValues, KeysValues]) -> Factors:
         """Eq. 25 as (B, 2, C) and (B, 2, O): `p_c (q_o / 2 + eps) + (q_c / 2 + eps) p_o`.

@@ -1,7 +1,7 @@
-"""The dhd-plus head. A primitive's logits are a weighted sum of four parts:
+"""The dhd-plus head. A primitive's logits are a weighted sum of these parts:
 
-a small network, a kernel ridge regression (memory), Gaussian prototypes, and the text's own score.
-With local features, a memory of the frames' layout is a fifth.
+a small network, a kernel ridge regression (memory), Gaussian prototypes, the text's own score, with
+local features a memory of the frames' layout, and the votes of very near training clips.
 
 The first two learn from seen pairs only: a clip of "open book" is no evidence against "peel" when
 training never shows "peel book". Counting it would teach a head to expect the pairs it has seen.
@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, normalize, pad
 
 from dhd.base.progress import progress
 from dhd.base.settings import setting
@@ -24,6 +24,7 @@ from dhd.heads.layers import Dropout, SeenPairs, WordTable, select_rows
 from dhd.heads.plus.layout import Layout
 from dhd.heads.plus.memory import KernelRidge
 from dhd.heads.plus.mix import fit_mix
+from dhd.heads.plus.neighbours import Neighbours
 from dhd.heads.plus.prototypes import Prototypes
 from dhd.heads.plus.summary import ClipSummary
 from dhd.heads.schedule import schedule_for
@@ -35,6 +36,7 @@ _FRAME_SHARPNESS = 30.0  # of the soft maximum over time: an action may fill onl
 _NEW_WORD_TEXT_SCALE = 8.0  # not tuned on val, which has no new word
 _MOST_SAMPLES_FOR_EXACT_MEMORY = 10_000
 _MOST_WORDS_FOR_PROTOTYPES = 5000  # solving for their means costs the cube
+_MOST_NEIGHBOURS = 32_768  # each clip that is scored meets them all
 _MOST_STEPS = 2150  # the closed-form parts have already seen every clip
 
 
@@ -86,11 +88,12 @@ class DHDPlus(AdditiveHead):
         text_score: bool = setting(False, added=True)
         tune_weights: bool = setting(False, added=True)
         grid: bool = setting(False, added=True)
+        neighbours: int = setting(0, least=0, most=1_000_000, added=True)
 
     options: Options
     share: Tensor
     weights: Tensor
-    """(2, parts) for conditions and objects: network, memory, prototypes, text and any layout."""
+    """(2, parts) by side: network, memory, prototypes, text, any layout, and any neighbours."""
 
     def __init__(self, task: Task, options: Options) -> None:
         super().__init__(task, options)
@@ -106,13 +109,18 @@ class DHDPlus(AdditiveHead):
         held = bool(self._size) if options.centres else self._size / task.samples
         self.register_buffer("share", torch.tensor(options.memory_share * held))
         start = torch.full((2, 4 + options.grid), 0.5 if options.tune_weights else 1.0)
+        self.neighbours = None
+        if options.neighbours > 1 and options.tune_weights:
+            size = min(options.neighbours, task.samples)
+            self.neighbours = Neighbours(size, task.dim, *task.seen.shape)
+            start = pad(start, (0, 1))  # only val can tell whether new clips have such neighbours
         self.register_buffer("weights", start, persistent=options.tune_weights)
         self.prototypes = Prototypes(task.dim, *task.seen.shape) if options.prototypes else None
         self.layout = Layout(task, self._size, options.sharpness) if options.grid else None
         self.frames = CentredFrames(task.dim) if options.text_score and task.aligned else None
         self.condition_prompts = CentredPrompts(task.condition_embeddings, task.condition_prompts)
         self.object_prompts = CentredPrompts(task.object_embeddings, task.object_prompts)
-        self._scores_by_word = bool(self._size or self.prototypes or self.frames)
+        self._scores_by_word = bool(self._size or self.prototypes or self.frames or self.neighbours)
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
@@ -126,6 +134,7 @@ class DHDPlus(AdditiveHead):
             "text_score": True,
             "tune_weights": True,
             "grid": task.grid > 1,
+            "neighbours": _MOST_NEIGHBOURS,
         }
 
     @classmethod
@@ -145,7 +154,7 @@ class DHDPlus(AdditiveHead):
             self.frames.calibrate(features)
 
     def fit_closed_form(self, batches: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
-        if not (self._size or self.prototypes):
+        if not (self._size or self.prototypes or self.neighbours):
             return
         memories: list[Any] = [self.conditions.memory, self.objects.memory]
         memories += self.layout.memories if self.layout else []
@@ -165,6 +174,8 @@ class DHDPlus(AdditiveHead):
                 labels[:, rows] = torch.stack(pair)
                 advance(len(features))
         condition, object = labels
+        if self.neighbours:
+            self.neighbours.fit(views[1], labels)
         if self.prototypes:
             texts = self.condition_embeddings, self.object_embeddings
             self.prototypes.fit(views[1], (condition, object), texts)
@@ -186,7 +197,7 @@ class DHDPlus(AdditiveHead):
         )
         logits: tuple[list[Tensor], ...] = ([], [])
         for features in batches:
-            for side, (query, *others) in enumerate(self._parts(features)):
+            for side, (query, *others) in enumerate(self._parts(features, with_votes=True)):
                 logits[side].append(torch.stack([query @ keys[side].T, *others], 2))
         conditions, objects = map(torch.cat, logits)
         self.weights.copy_(fit_mix(conditions, objects, pairs, self.seen, listed, self.weights))
@@ -204,8 +215,8 @@ class DHDPlus(AdditiveHead):
 
     def queries(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """By side: the network's (B, n) query, the others' (B, words) logits, the mean frame."""
-        sides = []
-        for (query, *others), weights in zip(self._parts(features), self.weights, strict=True):
+        sides, parts = [], self._parts(features, with_votes=bool(self.weights[:, -1].any()))
+        for (query, *others), weights in zip(parts, self.weights, strict=True):
             by_word = (weights[1:, None, None] * torch.stack(others)).sum(0)
             sides.append([weights[0] * query, *[by_word / _MEMORY_SCALE] * self._scores_by_word])
         features = self.split_grid(features)[0]
@@ -229,7 +240,7 @@ class DHDPlus(AdditiveHead):
             sides.append(Keys(keys, words.base))
         return sides[0], sides[1]
 
-    def _parts(self, features: Tensor) -> list[list[Tensor]]:
+    def _parts(self, features: Tensor, *, with_votes: bool) -> list[list[Tensor]]:
         """By side: the network's (B, n) query, then each other part's (B, words) logits."""
         with torch.autocast(features.device.type, enabled=False):  # the memory's terms cancel
             features, cells = self.split_grid(features)
@@ -256,4 +267,8 @@ class DHDPlus(AdditiveHead):
                 laid_out = zip(sides, self.layout.memories, self.layout.views(cells), strict=True)
                 for parts, recall, view in laid_out:
                     parts.append(_MEMORY_SCALE * self.share * recall(view))
+            if self.neighbours:
+                votes = self.neighbours(whitened[1]) if with_votes else [0 * s[1] for s in sides]
+                for parts, logits in zip(sides, votes, strict=True):
+                    parts.append(logits)
         return sides
