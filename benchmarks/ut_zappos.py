@@ -27,21 +27,23 @@ ENCODERS = {
     "resnet-grid": ("--encoder", "timm:resnet18.tv_in1k", "--resize", "squash", "--grid", 2),
     "default": (),
 }
+HEADS = "dhd-plus", "dhd", "compcos", "c2c", "canet", "cge", "tmn", "linear"
+ABLATIONS = (
+    "",
+    "branches=condition-first",
+    "branches=object-first",
+    "branches=no-context",
+    "delta=0",
+    "pair_weight=0 condition_mlp=false",
+    "eps_condition=0.1 eps_object=0.1",
+)
+ABLATED = "resnet dhd epochs=8"
 ROWS = [
-    *(f"resnet {head}" for head in "dhd-plus dhd compcos c2c canet cge tmn linear".split()),
+    *(f"resnet {head}" for head in HEADS),
     "resnet-grid oadis",
     "resnet-grid ade",
     "default dhd-plus",
-    "default dhd-plus neighbours=0",
-    "resnet dhd-plus neighbours=0",
-    "resnet dhd branches=condition-first",
-    "resnet dhd branches=object-first",
-    "resnet dhd branches=no-context",
-    "resnet dhd delta=0",
-    "resnet dhd pair_weight=0",
-    "resnet dhd condition_mlp=false",
-    "resnet dhd pair_weight=0 condition_mlp=false",
-    "resnet dhd eps_condition=0.1 eps_object=0.1",
+    *(f"{ABLATED} {change}".strip() for change in ABLATIONS),
 ]
 
 
@@ -102,12 +104,12 @@ def main():
     print("| Row | Val AUC | Seen | Unseen | HM | AUC | By split | Open AUC | New products", end="")
     print(" | Change | Train s |\n" + "|---" * 11 + "|")
     for row in filter(re.compile(options.rows).fullmatch, ROWS):
-        runs, plain = [trained(row, split) for split in splits], " ".join(row.split()[:2])
+        runs = [trained(row, split) for split in splits]
         closed = [run("eval", r["run"], "--ci", "--by", "product") for r in runs]
         changes = [
-            run("compare", r["run"], trained(plain, split)["run"])["difference"]
+            run("compare", r["run"], trained(ABLATED, split)["run"])["difference"]
             for r, split in zip(runs, splits, strict=True)
-            if row != plain
+            if row.startswith(f"{ABLATED} ")
         ]
         cells = [
             f"{mean(r['validation']['closed']['auc'] for r in runs):.1f}",

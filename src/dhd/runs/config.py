@@ -153,9 +153,11 @@ def resolve_config(
         rate = default.training.learning_rate * default.options.width / own["width"]
         own.setdefault("learning_rate", rate)
     values = chosen | own
-    if "patience" in added and "patience" not in values:
-        epochs = values.get("epochs", Training.epochs)
-        values["patience"] = max(_LEAST_PATIENCE, math.ceil(_PATIENCE_SHARE * epochs))
+    epochs = values.get("epochs", Training.epochs)
+    if "patience" in added:
+        values.setdefault("patience", max(_LEAST_PATIENCE, math.ceil(_PATIENCE_SHARE * epochs)))
+    # Unaveraged weights make validation so noisy that training stops at an early, lucky epoch.
+    values.setdefault("average_epochs", epochs / 10)
     lacked = added.keys() - earlier.keys() if earlier is not None else ()
     unused = frozenset(key for key in lacked if values[key] == added[key])
     return dataclasses.replace(build_config(head, values), left_out=unused)

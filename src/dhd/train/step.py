@@ -14,6 +14,7 @@ from dhd.heads.registry import BUILT_IN, head_name
 from dhd.runs.config import Training
 
 _GRAPH_WARMUP_STEPS = 3
+_LARGE_BUFFER = 1 << 16
 _FEWEST_WEIGHTS_FOR_CPU_BF16 = 1_000_000  # smaller products would not repay the casts
 
 
@@ -50,11 +51,12 @@ class Trainer:
                 "exp_avg_sq": torch.zeros_like(p),
             }
 
-        self.averaged = copy.deepcopy(head) if training.average_epochs else head
+        self.averaged = _copy_to_average(head) if training.average_epochs else head
         """The head to validate and keep."""
         self._average_steps = max(1.0, training.average_epochs * steps_per_epoch)
         self._average_weight = torch.tensor(1.0, device=device)
-        self._tracked = [_floats(self.averaged), _floats(head)]
+        both = zip(self.averaged.state_dict().values(), head.state_dict().values(), strict=True)
+        self._tracked = [(a, b) for a, b in both if _is_apart(a, b)]
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self._device.type, torch.bfloat16, self._bf16, cache_enabled=False)
@@ -128,9 +130,8 @@ class Trainer:
             if name not in self._term_sums:  # for a CUDA graph, in the warm-up
                 self._term_sums[name] = torch.zeros_like(self._loss_sum)
             self._term_sums[name] += term.detach()
-        if self.averaged is not self.head:
-            for average, current in zip(*self._tracked, strict=True):
-                average.lerp_(current, self._average_weight.to(average.dtype))
+        for average, current in self._tracked:
+            average.lerp_(current, self._average_weight.to(average.dtype))
 
 
 def _gains_from_bf16(head: Head) -> bool:
@@ -145,5 +146,11 @@ def _gains_from_bf16(head: Head) -> bool:
     )
 
 
-def _floats(head: Head) -> list[Tensor]:
-    return [value for value in head.state_dict().values() if value.is_floating_point()]
+def _copy_to_average(head: Head) -> Head:
+    """It shares the buffers that cannot be averaged, and large ones, such as stored clips."""
+    shared = (b for b in head.buffers() if not b.is_floating_point() or b.numel() > _LARGE_BUFFER)
+    return copy.deepcopy(head, {id(buffer): buffer for buffer in shared})
+
+
+def _is_apart(average: object, current: Tensor) -> bool:
+    return isinstance(average, Tensor) and average.data_ptr() != current.data_ptr()

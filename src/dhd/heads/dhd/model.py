@@ -34,6 +34,7 @@ _PAPERS = {
     "eps_condition": 0.1,
     "eps_object": 0.1,
     "weight_decay": 0.01,
+    "average_epochs": 0,
 }
 _OURS = {  # docs/method.md says what each is for
     "width": 256,
@@ -144,7 +145,7 @@ class DHD(Head):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        epochs = min(max(round(1900 / math.sqrt(task.samples)), 12), 30)
+        epochs = min(max(round(3000 / math.sqrt(task.samples)), 12), 30)
         return schedule_for(task, epochs=epochs, learning_rate=2e-3) | _OURS
 
     def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
