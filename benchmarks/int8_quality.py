@@ -39,7 +39,10 @@ def main():
     parser.add_argument("--splits", type=int, default=5)
     options = parser.parse_args()
     logging.getLogger("dhd").setLevel(logging.ERROR)
-    exact, int8 = (dhd.FeatureCache(path) for path in (options.float, options.int8))
+    exact, int8 = (
+        dhd.FeatureCache(path).relabelled(options.manifest)
+        for path in (options.float, options.int8)
+    )
     cosines = np.prod([unit(c.features[:].astype(np.float32)) for c in (exact, int8)], 0).sum(-1)
     print(f"Cosine: mean {cosines.mean():.4f}, lowest {cosines.min():.4f}")
     ours, theirs = search_precision(int8), search_precision(exact)

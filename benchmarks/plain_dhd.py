@@ -89,11 +89,12 @@ def loss(head, features, condition, obj, copula=dense_log_copula):
     s_c, s_o, a_c, a_o, fd, fo = forward(head, features)
     options, cross_entropy = head.options, functional.cross_entropy
     l_pair = sum(
-        cross_entropy(
+        weight
+        * cross_entropy(
             (c[:, :, None] + o[:, None]).masked_fill(~head.seen, -torch.inf).flatten(1),
             condition * o.shape[1] + obj,
         )
-        for c, o in ((s_c, a_o), (a_c, s_o))
+        for c, o, weight in ((s_c, a_o, options.alpha), (a_c, s_o, options.beta * options.sigma))
         if options.pair_weight
     )
     s_c, a_c = (x - options.unseen_margin * ~head.seen[:, obj].T for x in (s_c, a_c))

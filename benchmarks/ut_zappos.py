@@ -37,7 +37,7 @@ ABLATIONS = (
     "pair_weight=0 condition_mlp=false",
     "eps_condition=0.1 eps_object=0.1",
 )
-ABLATED = "resnet dhd epochs=8"
+ABLATED = "resnet dhd epochs=8"  # shorter than the default, since there are 21 runs
 ROWS = [
     *(f"resnet {head}" for head in HEADS),
     "resnet-grid oadis",

@@ -38,7 +38,14 @@ def test_scores_follow_the_equations(frames):
     [
         {},
         {"alpha": 0.3, "beta": 2.0, "sigma": 0.7, "unseen_margin": 2.0},
-        {"pair_weight": 2.0, "condition_mlp": True, "unseen_margin": 2.0},
+        {
+            "pair_weight": 2.0,
+            "alpha": 0.3,
+            "beta": 2.0,
+            "sigma": 0.7,
+            "condition_mlp": True,
+            "unseen_margin": 2.0,
+        },
         {"delta": 40.0, "copula_sign": "printed"},
     ],
 )

@@ -41,7 +41,9 @@ def test_a_preset_leaves_out_what_was_tuned_since():
 
 def test_defaults_suit_the_amount_of_data():
     tiny, small, large = (resolved(samples=samples) for samples in (200, 3000, 187_000))
-    assert (small["width"], large["width"]) == (256, 1024)
+    schedule = {"batch_size", "epochs", "warmup_epochs", "average_epochs", "patience"}
+    assert {key for key in small if small[key] != large[key]} == schedule
+    assert resolved(samples=19_900) == resolved(samples=20_100)
     assert tiny["epochs"] > small["epochs"] >= large["epochs"]
     assert small["batch_size"] < large["batch_size"]
 
@@ -49,7 +51,7 @@ def test_defaults_suit_the_amount_of_data():
 def test_the_default_learning_rate_follows_the_width():
     for samples in (3000, 187_000):
         rates = [resolved(samples=samples, width=n)["learning_rate"] for n in (128, 256, 512, 1024)]
-        assert rates == [2e-3, 1e-3, 5e-4, 2.5e-4]
+        assert rates == [4e-3, 2e-3, 1e-3, 5e-4]
     assert resolved(width=512, lr=0.01)["learning_rate"] == 0.01
     assert resolved("cgqa", width=512)["learning_rate"] == 1e-4
 
@@ -88,7 +90,7 @@ def test_an_old_run_keeps_the_settings_that_its_command_gave_then(
     asked = cli("train", cache, "-o", tmp_path, *NARROW, "--set", "pair_prior=on", fails=True)
     assert "(pair_prior: unset vs True)" in asked.stderr
     assert settings() == settings() == (0.001, 0.5, None)
-    assert settings("--overwrite") == (0.016, 0.1, True)
+    assert settings("--overwrite") == (0.032, 0.1, True)
 
 
 def test_an_old_sweep_keeps_its_rate_for_more_seeds_too(cache, cli, tmp_path):
@@ -98,7 +100,7 @@ def test_an_old_sweep_keeps_its_rate_for_more_seeds_too(cache, cli, tmp_path):
         stored = [json.loads(Path(run, "run.json").read_text()) for run in result["runs"]]
         return [run["config"]["learning_rate"] for run in stored]
 
-    assert rates("new", "--seeds", "0") == [0.016]
+    assert rates("new", "--seeds", "0") == [0.032]
     with as_version_1(tmp_path / "old" / "sweep.json"):
         rates("old", "--seeds", "0")
     assert rates("old", "--seeds", "0,1") == [0.001, 0.001]
@@ -166,3 +168,11 @@ def test_flags_override_the_file(cache, cli, tmp_path):
 def test_a_mistake_is_named_and_writes_nothing(cache, cli, tmp_path, flags, message):
     assert message in cli("train", cache, "-o", tmp_path / "run", *flags.split(), fails=True).stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_an_old_config_stands_in_for_the_defaults_but_not_for_what_its_user_chose():
+    words = torch.eye(3)
+    task = Task(30_000, 1, 8, False, words, words, words.bool())
+    old = {"width": 512, "branches": "no-context", "seed": 4, "average_epochs": 0.0}
+    config = resolve_config(DHD, task, None, {}, old).to_json()
+    assert {key: config[key] for key in old} == old | {"branches": "both", "seed": 0}

@@ -107,6 +107,7 @@ def write_head(tmp_path, monkeypatch):
         ("x - 11", "x - 12", True),
         ("words):\n", 'words):\n        """Scores."""\n\n        # a comment\n', False),
         ("STEPS = []", "STEPS = []\nfeatures = 3\nclass Another(MyHead): ...", False),
+        ("import SimpleNamespace", "import MethodType, SimpleNamespace", False),
         ("STEPS = []", "STEPS = []\nCONFIG.floor = 1", True),
         ("STEPS = []", "STEPS = []\nSTEPS.append(2)", True),
         ("STEPS = []", "STEPS = []\nwords = torch.manual_seed(1)\ntorch.manual_seed(2)", False),

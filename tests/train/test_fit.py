@@ -196,7 +196,7 @@ def test_opening_a_run_imports_only_the_head_that_the_user_names(cache, cli, tmp
     assert "--head private_head:Mine" in cli("eval", "run", fails=True).stderr
     assert "private_head" not in sys.modules
     cli("eval", "run", "--head", "private_head:Mine")
-    assert "Unknown setting" in cli("eval", "run", "--head", "linear", fails=True).stderr
+    assert "code has changed" in cli("eval", "run", "--head", "linear", fails=True).stderr
 
 
 class Exploding(Linear):
@@ -322,3 +322,27 @@ def test_training_stops_when_validation_does_and_resumes_alike(cache, tmp_path, 
     )
     assert len(whole.history) == 12
     assert story(fit_interrupted(monkeypatch, cache, tmp_path / "resumed", **options)) == story(run)
+
+
+class Unusual(Linear):
+    """It replaces its tensors, holds infinities, and cannot be copied."""
+
+    def __init__(self, task, options):
+        super().__init__(task, options)
+        self.register_buffer("centre", torch.zeros(task.dim))
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        self.lock = threading.Lock()
+
+    def loss(self, features, condition, obj):
+        self.centre = 0.9 * self.centre + 0.1
+        for table in (self.conditions, self.objects):
+            table.vectors.data = table.vectors.data.clamp(-1, 1)
+        return super().loss(features, condition, obj)
+
+
+def test_the_kept_average_follows_a_head_that_replaces_its_tensors(cache, tmp_path):
+    run = dhd.fit(cache, tmp_path / "run", head=Unusual, config=quick_config("linear"))
+    assert run.config["average_epochs"] > 0
+    assert run.head.centre.min() > 0.5
+    assert run.head.mask.tolist() == [0, -torch.inf]
+    assert run.evaluate().auc > 70

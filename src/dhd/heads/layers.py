@@ -208,6 +208,13 @@ class SeenPairs(nn.Module):
         target = self.position[condition, object]
         return functional.cross_entropy(logits, target, label_smoothing=smoothing)
 
+    def additive_entropy(
+        self, by_condition: Tensor, by_object: Tensor, condition: Tensor, object: Tensor
+    ) -> Tensor:
+        """The same, where a pair's logit is the sum of its words' in (C, B) and (O, B)."""
+        logits = select_rows(by_condition, self.condition) + select_rows(by_object, self.object)
+        return self.cross_entropy(logits.T, condition, object)
+
 
 def select_rows(table: Tensor, ids: Tensor) -> Tensor:
     """`table[ids]`, with a gradient that sums in a fixed order on every device."""

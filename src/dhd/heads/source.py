@@ -11,6 +11,7 @@ import symtable
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from importlib import import_module
 from importlib.util import decode_source, find_spec, resolve_name
 from itertools import takewhile, zip_longest
@@ -98,7 +99,8 @@ class _Module:
         stem = _SCRIPT if name == "__main__" else name.replace(".", "/")
         self.file = f"{stem}{'/__init__' * is_package}.py"
         text = decode_source(path.read_bytes())
-        self._lines, self._statements = text.split("\n"), ast.parse(text).body
+        self._lines = text.split("\n")
+        self._statements = [part for whole in ast.parse(text).body for part in _split(whole)]
         imports = [s for s in self._statements if isinstance(s, ast.Import | ast.ImportFrom)]
         imported = {name for statement in imports for name in _changed_names(statement, set())}
         self._changes = [_changed_names(statement, imported) for statement in self._statements]
@@ -128,11 +130,16 @@ class _Module:
                 yield from self._imports(statement)
 
     def text(self) -> str:
-        spans = set()
-        for statement in (self._statements[number] for number in self.kept):
-            decorators = getattr(statement, "decorator_list", [])
-            spans.add((min(n.lineno for n in (statement, *decorators)), statement.end_lineno))
-        return "\n".join("\n".join(self._lines[a - 1 : b]) + "\n" for a, b in sorted(spans))
+        parts = {}  # in order, and once where statements share a line
+        for statement in (self._statements[number] for number in sorted(self.kept)):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                parts[statement.lineno, ast.unparse(statement)] = None
+            else:
+                first = min(
+                    n.lineno for n in (statement, *getattr(statement, "decorator_list", []))
+                )
+                parts[first, "\n".join(self._lines[first - 1 : statement.end_lineno])] = None
+        return "\n".join(f"{code}\n" for _, code in parts)
 
     def _imports(self, statement: ast.stmt) -> Iterator[tuple[str, str]]:
         for node in ast.walk(statement):
@@ -147,6 +154,17 @@ class _Module:
         with suppress(ImportError):
             return resolve_name("." * node.level + (node.module or ""), self._package)
         return ""
+
+
+def _split(statement: ast.stmt) -> Iterator[ast.stmt]:
+    """An import as one for each name, since another head may need more names."""
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        yield statement
+        return
+    for alias in sorted(statement.names, key=lambda alias: alias.name):
+        part = copy(statement)
+        part.names = [alias]
+        yield part
 
 
 def _file_of(module: str) -> str:

@@ -132,11 +132,13 @@ def resolve_config(
 
     `earlier` is a config that was stored under other defaults, and stands in for today's.
     """
-    added = added_settings(head)
+    added, own = added_settings(head), check_settings(head, settings)
     chosen: dict[str, Any] = {"pair_prior": True} if "pair_prior" in added else {}
     chosen |= check_settings(head, head.defaults(task))
     if earlier is not None:
-        chosen = added | {key: earlier[key] for key in config_fields(head) if key in earlier}
+        # No other key's default has changed, so there a stored value was the user's choice.
+        changed = {*chosen, *added, *own, "average_epochs"}.difference(RESOURCE_KEYS)
+        chosen |= added | {key: earlier[key] for key in changed if key in earlier}
     elif preset is not None and head.paper_settings is not None:
         chosen |= added | head.paper_settings
     if preset is not None:
@@ -144,7 +146,6 @@ def resolve_config(
         check_choice("preset", preset, list(PRESETS))
         keys = config_fields(head)
         chosen |= {key: value for key, value in PRESETS[preset].items() if key in keys}
-    own = check_settings(head, settings)
     if "epochs" in own and "warmup_epochs" not in own:  # keep the warm-up's share of the run
         usual = build_config(head, chosen).training
         own["warmup_epochs"] = round(usual.warmup_epochs * own["epochs"] / usual.epochs, 6)

@@ -78,7 +78,7 @@ def run_sweep(
             by_another = file_version(file) != at_start[file]
             if not (outcome := folder.outcome(trial, request.seed) if by_another else None):
                 path = folder.run_path(trial, request.seed)
-                config = trial.config if trial in earlier else None
+                config = trial.config if earlier else None
                 outcome = _attempt(data, test, path, request, device, overwrite, config)
                 folder.record(trial, request.seed, outcome)
         number += 1
@@ -95,13 +95,26 @@ def _distinct_runs(
     """Requests that come to the same config are one run. Every setting's first seed comes first.
 
     A request that one of the `earlier` trials was made for, under other defaults, stays that trial.
+    A new one for the same head gets those defaults too, or rows would differ unseen.
     """
     ignored = {"seed", *(key for key in RESOURCE_KEYS if not plan.varies(key))}
     runs: dict[tuple[str, int], tuple[Trial, Request]] = {}
     for request in requests:
         head, preset = request.head_class, request.preset
         given = {key: value for key, value in request.settings.items() if key not in ignored}
-        config = resolve_config(head, data.task, preset, request.settings).to_json()
+        alike = [old for old in earlier if (old.head, old.preset) == (request.head, preset)]
+        alike.sort(
+            key=lambda old: -len(old.settings)
+        )  # a given width or length moves other defaults
+        defaults = {
+            k: v
+            for old in alike
+            for k, v in old.config.items()
+            if k in given or k not in old.settings
+        }
+        config = resolve_config(
+            head, data.task, preset, request.settings, defaults or None
+        ).to_json()
         trial = Trial(
             request.head, preset, given, {k: v for k, v in config.items() if k not in ignored}
         )

@@ -64,9 +64,9 @@ def train(
     trainer = Trainer(head, training, loader.steps)
     trainer.prepare(sample[: loader.batch_size], torch.stack(labels)[:, : loader.batch_size])
     del sample
-    best = {name: value.clone() for name, value in trainer.averaged.state_dict().items()}
-    state = trainer.state() | {f"best.{name}": value for name, value in best.items()}
-    record = replace(fresh, **folder.restore_checkpoint(state))
+    best = {name: value.clone() for name, value in head.state_dict().items()}
+    kept = {f"best.{name}": value for name, value in best.items()}
+    record = replace(fresh, **folder.restore_checkpoint(trainer.state() | kept))
     if record.history:
         log.info("Resuming after epoch %d of %d.", len(record.history), training.epochs)
 
@@ -83,20 +83,21 @@ def train(
             "epoch": epoch,
             **_train_epoch(trainer, loader, training, epoch),
         }
-        with trainer.autocast():
-            entry["val"] = _validate(
-                trainer.averaged, world, *loader.validation(training.validation_samples)
-            )
-        entry["seconds"] = time.perf_counter() - started
-        record.history.append(entry)
-        if not record.best_epoch or _val_score(entry) >= _val_score(
-            record.history[record.best_epoch - 1]
-        ):
-            record.best_epoch = epoch
-            for name, value in trainer.averaged.state_dict().items():
-                best[name].copy_(value)
+        with trainer.averaged():
+            with trainer.autocast():
+                entry["val"] = _validate(
+                    head, world, *loader.validation(training.validation_samples)
+                )
+            entry["seconds"] = time.perf_counter() - started
+            record.history.append(entry)
+            if not record.best_epoch or _val_score(entry) >= _val_score(
+                record.history[record.best_epoch - 1]
+            ):
+                record.best_epoch = epoch
+                for name, value in head.state_dict().items():
+                    best[name].copy_(value)
         if epoch < training.epochs and (now := time.perf_counter()) >= next_checkpoint:
-            folder.save_checkpoint(state, vars(record))
+            folder.save_checkpoint(trainer.state() | kept, vars(record))
             next_checkpoint = now + (time.perf_counter() - now) / _CHECKPOINT_SHARE
         _log_epoch(entry, training.epochs, is_best=record.best_epoch == epoch)
         if on_epoch:

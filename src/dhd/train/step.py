@@ -1,8 +1,7 @@
 """One optimisation step, with no host synchronisation; on CUDA, replayed as a graph."""
 
-import copy
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -51,23 +50,32 @@ class Trainer:
                 "exp_avg_sq": torch.zeros_like(p),
             }
 
-        self.averaged = _copy_to_average(head) if training.average_epochs else head
-        """The head to validate and keep."""
+        self._average = _start_average(head) if training.average_epochs else {}
         self._average_steps = max(1.0, training.average_epochs * steps_per_epoch)
         self._average_weight = torch.tensor(1.0, device=device)
-        both = zip(self.averaged.state_dict().values(), head.state_dict().values(), strict=True)
-        self._tracked = [(a, b) for a, b in both if _is_apart(a, b)]
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self._device.type, torch.bfloat16, self._bf16, cache_enabled=False)
 
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within it, the head has the weights to validate and keep."""
+        live = self.head.state_dict()
+        trained = {name: live[name].clone() for name in self._average}
+        for name, value in self._average.items():
+            live[name].copy_(value)
+        try:
+            yield
+        finally:
+            for name, value in trained.items():
+                live[name].copy_(value)
+
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint must hold. Copy into them to resume."""
-        state = {f"head.{name}": value for name, value in self.head.state_dict().items()}
-        if self.averaged is not self.head:
-            state |= {
-                f"average.{name}": value for name, value in self.averaged.state_dict().items()
-            }
+        live = self.head.state_dict()
+        state = {f"head.{name}": value for name, value in live.items()}
+        if self._average:
+            state |= {f"average.{name}": value for name, value in (live | self._average).items()}
         for i, p in enumerate(self._parameters):
             state |= {f"adam.{i}.{name}": value for name, value in self._optimizer.state[p].items()}
         return state
@@ -96,7 +104,7 @@ class Trainer:
     def step(self, features: Tensor, labels: Tensor, learning_rate: float, number: int) -> None:
         """Take step `number`, counted from 0 over the whole run."""
         self._rate.fill_(learning_rate)
-        if self.averaged is not self.head:  # a plain mean at first, so the start weighs nothing
+        if self._average:  # a plain mean at first, so the start weighs nothing
             self._average_weight.fill_(1 / min(number + 1, self._average_steps))
         if self._graph is None:
             self._step(features, labels)
@@ -130,8 +138,9 @@ class Trainer:
             if name not in self._term_sums:  # for a CUDA graph, in the warm-up
                 self._term_sums[name] = torch.zeros_like(self._loss_sum)
             self._term_sums[name] += term.detach()
-        for average, current in self._tracked:
-            average.lerp_(current, self._average_weight.to(average.dtype))
+        live = self.head.state_dict() if self._average else {}  # a head may replace its tensors
+        for name, average in self._average.items():
+            average.lerp_(live[name], self._average_weight.to(average.dtype))
 
 
 def _gains_from_bf16(head: Head) -> bool:
@@ -146,11 +155,11 @@ def _gains_from_bf16(head: Head) -> bool:
     )
 
 
-def _copy_to_average(head: Head) -> Head:
-    """It shares the buffers that cannot be averaged, and large ones, such as stored clips."""
-    shared = (b for b in head.buffers() if not b.is_floating_point() or b.numel() > _LARGE_BUFFER)
-    return copy.deepcopy(head, {id(buffer): buffer for buffer in shared})
-
-
-def _is_apart(average: object, current: Tensor) -> bool:
-    return isinstance(average, Tensor) and average.data_ptr() != current.data_ptr()
+def _start_average(head: Head) -> dict[str, Tensor]:
+    """It leaves out counts, masks, and large buffers such as stored clips."""
+    large = {name for name, buffer in head.named_buffers() if buffer.numel() > _LARGE_BUFFER}
+    return {
+        name: value.clone()
+        for name, value in head.state_dict().items()
+        if name not in large and value.is_floating_point() and value.isfinite().all()
+    }

@@ -21,7 +21,6 @@ from dhd.heads.layers import (
     key_vectors,
     log_probabilities,
     mlp,
-    select_rows,
     with_normalizer,
 )
 from dhd.heads.schedule import schedule_for
@@ -237,16 +236,19 @@ class DHD(Head):
         weights = {"con": 1, "ocd": alpha, "obj": beta, "ccd": beta * sigma, "ort": sign * delta}
         terms = {name: weights[name] * loss for name, loss in losses.items()}
         if options.pair_weight:  # each product of Eq. 25 must pick the clip's pair of those seen
-            pairs = self.seen_pairs
-            products = [
-                (c, o) for c, o in ((s_c, a_o), (a_c, s_o)) if c is not None and o is not None
-            ]
-            logits = (
-                select_rows(c.T, pairs.condition) + select_rows(o.T, pairs.object)
-                for c, o in products or [(s_c, s_o)]
+            products = [(s_c, a_o, alpha), (a_c, s_o, beta * sigma)]  # weighted as in Eq. 24
+            if a_c is None and a_o is None:
+                products = [(s_c, s_o, beta)]
+            terms["pair"] = (
+                options.pair_weight
+                * torch.stack(
+                    [
+                        weight * self.seen_pairs.additive_entropy(c.T, o.T, condition, object)
+                        for c, o, weight in products
+                        if c is not None and o is not None
+                    ]
+                ).sum()
             )
-            entropies = [pairs.cross_entropy(x.T, condition, object) for x in logits]
-            terms["pair"] = options.pair_weight * torch.stack(entropies).sum()
         return terms
 
     def factors(self, features: Tensor, words: tuple[KeysValues, KeysValues]) -> Factors:

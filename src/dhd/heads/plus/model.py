@@ -20,7 +20,7 @@ from dhd.base.progress import progress
 from dhd.base.settings import setting
 from dhd.heads.additive import AdditiveHead, Keys
 from dhd.heads.base import Lexicon, Task, Words
-from dhd.heads.layers import Dropout, SeenPairs, WordTable, select_rows
+from dhd.heads.layers import Dropout, SeenPairs, WordTable
 from dhd.heads.plus.layout import Layout
 from dhd.heads.plus.memory import KernelRidge
 from dhd.heads.plus.mix import fit_mix
@@ -208,8 +208,7 @@ class DHDPlus(AdditiveHead):
         lexicon, pairs, weight = self.lexicon, self.seen_pairs, self.options.primitive_weight
         s_c = self.conditions.keys(lexicon.conditions) @ self.conditions.query(views[0]).T  # (C, B)
         s_o = self.objects.keys(lexicon.objects) @ self.objects.query(views[1]).T  # (O, B)
-        pair_logits = (select_rows(s_c, pairs.condition) + select_rows(s_o, pairs.object)).T
-        pair_loss = pairs.cross_entropy(pair_logits, condition, object)
+        pair_loss = pairs.additive_entropy(s_c, s_o, condition, object)
         primitive_loss = cross_entropy(s_c.T, condition) + cross_entropy(s_o.T, object)
         return (1 - weight) * pair_loss + weight * primitive_loss
 
