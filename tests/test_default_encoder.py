@@ -16,10 +16,12 @@ from PIL import Image, ImageDraw
 from support.media import write_video
 
 import dhd
+from dhd.cache.text import read_text
 from dhd.encoders.choice import EncoderChoice
 from dhd.encoders.encoder_set import EncoderSet
 from dhd.encoders.runner import encode_texts
 from dhd.extract.embed import embed_clips
+from dhd.manifest.prompts import ANY_FOOTAGE
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("DHD_DEFAULT_ENCODER"),
@@ -72,6 +74,14 @@ def test_the_features_are_near_those_of_float32(followed):
     stored = cache.read_steps(np.arange(0, 40, 8))
     cosines = torch.cosine_similarity(*(torch.tensor(f).float() for f in (exact[:, 0], stored)))
     assert cosines.min() > 0.96
+
+
+def test_a_search_embeds_nothing_but_its_sentence(followed, monkeypatch):
+    monkeypatch.setattr("tokenizers.Tokenizer", None)  # which takes a second to load
+    stored = read_text(followed[0] / "footage")["pair"]
+    assert set(stored) == set(ANY_FOOTAGE)
+    encoders = EncoderSet(EncoderChoice(), dhd.FeatureCache(followed[0] / "footage").identity)
+    assert encoders._text_tower_alone
 
 
 def test_the_text_tower_alone_gives_what_transformers_does(followed):

@@ -29,6 +29,7 @@ from dhd.extract.settings import Settings
 from dhd.extract.summary import Summary
 from dhd.extract.timelines import preflight_timelines
 from dhd.manifest.in_memory import ManifestSource
+from dhd.manifest.prompts import ANY_FOOTAGE
 from dhd.manifest.read_write import read_manifest
 from dhd.manifest.rows import Rows
 from dhd.media.sampling import MediaFile
@@ -87,7 +88,7 @@ def _extract(
     checked = time.perf_counter() - early_loading
 
     texts = texts_to_add(cache, rows, with_pairs=encoders.aligned) if launch.rank == 0 else {}
-    device = None
+    is_new, device = header is None, None
     if files or texts:
         from dhd.base.device import choose_device  # which imports torch
 
@@ -106,6 +107,8 @@ def _extract(
     header = _update_header(cache, header, encoders, settings, found, bool(files), bool(texts))
     identity = header.identity
     found.sources.save()
+    if is_new and launch.rank == 0 and identity.aligned and identity.text_encoder:
+        texts["pair"] = [*texts.get("pair", ()), *ANY_FOOTAGE]  # or every cold search embeds them
     if device and texts:
         add_text(cache, encoders.embed_texts(texts, device))
     summary.other_rows = store_rows(cache, found.keyed, settings.fps, add=settings.add) - len(rows)

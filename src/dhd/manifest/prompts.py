@@ -10,6 +10,17 @@ from dhd.base.errors import DhdError
 from dhd.base.progress import log
 from dhd.manifest.vocabulary import Vocabulary
 
+ANY_FOOTAGE = (
+    "a person doing something",
+    "a person in a room",
+    "someone holding an object",
+    "a person moving",
+    "a hand picking something up",
+    "people outdoors",
+    "an object on a table",
+    "a scene from a video",
+)
+"""What these sentences share is taken off a query."""
 _FOR_VERBS = {
     "condition": ("a person {}", "a person {} something"),
     "object": ("a person using a {}", "a person with a {}", "a person holding a {}"),

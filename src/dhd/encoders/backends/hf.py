@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -153,6 +154,11 @@ def _text_encoder(source: str, model: Any) -> Callable[[list[str], Any], Any]:
         loaded = _pretrained(AutoTokenizer, source)
         if len(loaded) <= len(loaded.all_special_tokens):  # what transformers makes of no files
             raise DhdError(f"{source} holds no tokenizer. Save the model's processor there too.")
+        if type(loaded).__name__ == "GemmaTokenizer" and not Path(source).is_dir():
+            from huggingface_hub import hf_hub_download
+
+            with suppress(OSError):  # it only lets later queries start sooner
+                hf_hub_download(source, "tokenizer.model")
         return loaded
 
     def encode_text(texts: list[str], device: Any) -> Any:

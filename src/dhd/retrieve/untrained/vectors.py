@@ -16,22 +16,13 @@ from torch.nn.functional import normalize
 from dhd.base.errors import DhdError
 from dhd.base.progress import progress
 from dhd.cache.reader import FeatureCache
+from dhd.manifest.prompts import ANY_FOOTAGE
 from dhd.retrieve.index.clips import ClipTable
 
 RESIDENT_VALUES = 64 << 20
 """A cache with no more than this many, after pooling, stays in memory once it is scanned."""
 _VALUES_AT_ONCE = 1 << 21
 _CENTRE_SAMPLE = 4096
-_ANY_FOOTAGE = (
-    "a person doing something",
-    "a person in a room",
-    "someone holding an object",
-    "a person moving",
-    "a hand picking something up",
-    "people outdoors",
-    "an object on a table",
-    "a scene from a video",
-)
 
 
 class Vectors:
@@ -125,7 +116,7 @@ def sentence_vectors(cache: FeatureCache, sentences: list[str], device: str | No
                 "hf:google/siglip2-base-patch16-224."
             )
         )
-    others = _ANY_FOOTAGE if cache.identity.text_encoder else ()
+    others = ANY_FOOTAGE if cache.identity.text_encoder else ()
     vectors = torch.from_numpy(cache.embed_text("pair", [*sentences, *others], device))
     own, common = normalize(vectors, dim=1).tensor_split([len(sentences)])
     return normalize(own - common.mean(0), dim=1) if others else own
