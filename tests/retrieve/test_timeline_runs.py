@@ -18,7 +18,7 @@ from support.media import write_manifest
 from support.synthetic import labels, make_cache, quick_config
 
 import dhd
-from dhd.retrieve.moments.boundaries import iou
+from dhd.retrieve.moments.boundaries import _cuts, iou
 from dhd.retrieve.search import engine
 
 EVENTS = [
@@ -192,3 +192,9 @@ def test_moment_recall_of_a_run(trained, tmp_path, cli):
     assert json.loads(result.stdout)["recall_at_iou"]["0.5"] == 50
     assert "row 3: the text names no condition or object" in result.stderr
     assert "Searching for" not in result.stderr
+
+
+@pytest.mark.parametrize(("shot", "found"), [(1, 1), (3, 3), (4, 0)])
+def test_a_few_large_changes_in_a_row_are_cuts_and_more_are_motion(shot, found):
+    changes = np.array([0.02] * 5 + [0.4] * shot + [0.02] * 5)
+    assert np.flatnonzero(_cuts(changes)).tolist() == list(range(5, 5 + found))
