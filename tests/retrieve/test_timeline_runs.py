@@ -112,7 +112,11 @@ def test_search_covers_the_clips_that_the_runs_manifest_left_out(tmp_path):
         if cache.rows.split[row] != "test"
     ]
     run = dhd.fit(
-        cache, tmp_path / "run", head="linear", manifest=rows, config=quick_config("linear")
+        cache,
+        tmp_path / "run",
+        head="linear",
+        manifest=rows,
+        config=quick_config("linear", epochs=15),
     )
     hits = run.search("open door", top=1000)
     assert sorted(spans(hits)) == sorted(spans(run.search("open door", top=1000, cache=cache)))

@@ -130,7 +130,7 @@ class _Module:
                 yield from self._imports(statement)
 
     def text(self) -> str:
-        parts = {}  # in order, and once where statements share a line
+        parts: dict[tuple[int, str], None] = {}  # in order, and once where statements share a line
         for statement in (self._statements[number] for number in sorted(self.kept)):
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 parts[statement.lineno, ast.unparse(statement)] = None

@@ -137,7 +137,7 @@ def resolve_config(
     chosen |= check_settings(head, head.defaults(task))
     if earlier is not None:
         # No other key's default has changed, so there a stored value was the user's choice.
-        changed = {*chosen, *added, *own, "average_epochs"}.difference(RESOURCE_KEYS)
+        changed = {*chosen, *added, *own, "warmup_epochs", "average_epochs"} - {*RESOURCE_KEYS}
         chosen |= added | {key: earlier[key] for key in changed if key in earlier}
     elif preset is not None and head.paper_settings is not None:
         chosen |= added | head.paper_settings

@@ -87,8 +87,10 @@ def _contrast(scores: Array, first: Array, last: Array, prior: Array) -> tuple[A
     Also returns how many steps count as one, because the noise of neighbours is alike.
     """
     count, lengths = len(scores), last - first
-    explained = _sums(scores, first, last).clip(0) ** 2 / (lengths * np.maximum(count - lengths, 1))
-    best = (prior - count / 2 * np.log(1.0001 - explained.clip(max=1))).argmax()
+    sums = _sums(scores, first, last)
+    explained = sums.clip(0) ** 2 / (lengths * np.maximum(count - lengths, 1))
+    # Among spans that explain nothing, the scores break a tie, and not the place.
+    best = (prior - count / 2 * np.log(1.0001 - explained.clip(max=1)) + 1e-6 * sums).argmax()
     inside = (first[best] <= np.arange(count)) & (np.arange(count) < last[best])
     high = scores[inside].mean()
     low = high if inside.all() else scores[~inside].mean()
