@@ -28,7 +28,7 @@ OBJECTS = {
 }
 ENCODERS = {
     "resnet": ("--encoder", "timm:resnet18.tv_in1k", "--resize", "squash"),
-    "resnet-grid": ("--encoder", "timm:resnet18.tv_in1k", "--resize", "squash", "--grid", 2),
+    "resnet-grid": ("--resize", "squash", "--grid", 2),
     "default": (),
 }
 HEADS = "dhd-plus", "dhd", "compcos", "c2c", "canet", "cge", "tmn", "linear"
@@ -90,6 +90,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--photos", type=Path, help="where the paths start, if not at the manifest")
     parser.add_argument("--features", type=Path, help="ResNet-18's, in the manifest's order")
+    parser.add_argument("--grid-encoder", default="timm:resnet18.tv_in1k")
     parser.add_argument("--rows", default=".*", help="a pattern for the rows' whole names")
     parser.add_argument("--release", metavar="SRC", help="time `dhd` against this `src` folder")
     options = parser.parse_args()
@@ -100,7 +101,8 @@ def main():
     @cache
     def features(name):
         if name != "resnet" or not options.features:
-            run("extract", splits[0], "-o", folder / name, *ENCODERS[name])
+            own = ("--encoder", options.grid_encoder) if name == "resnet-grid" else ()
+            run("extract", splits[0], "-o", folder / name, *ENCODERS[name], *own)
         elif not (folder / name).exists():
             run("cache", "import", splits[0], options.features, "-o", folder / name)
         return folder / name
