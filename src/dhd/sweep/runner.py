@@ -103,24 +103,23 @@ def _distinct_runs(
         head, preset = request.head_class, request.preset
         given = {key: value for key, value in request.settings.items() if key not in ignored}
         alike = [old for old in earlier if (old.head, old.preset) == (request.head, preset)]
-        alike.sort(
-            key=lambda old: -len(old.settings)
-        )  # a given width or length moves other defaults
-        defaults = {
-            k: v
-            for old in alike
-            for k, v in old.config.items()
-            if k in given or k not in old.settings
-        }
-        config = resolve_config(
-            head, data.task, preset, request.settings, defaults or None
-        ).to_json()
+        defaults = _defaults_of(alike, given)
+        config = resolve_config(head, data.task, preset, request.settings, defaults).to_json()
         trial = Trial(
             request.head, preset, given, {k: v for k, v in config.items() if k not in ignored}
         )
         trial = next((old for old in earlier if replace(trial, config=old.config) == old), trial)
         runs.setdefault((trial.digest, request.seed), (trial, request))
     return sorted(runs.values(), key=lambda run: run[1].seed)
+
+
+def _defaults_of(trials: list[Trial], given: dict[str, Any]) -> dict[str, Any] | None:
+    """The defaults that these trials had, for a request that sets the keys of `given`."""
+    defaults: dict[str, Any] = {}
+    # The trial with the fewest settings wins, since a given width or length moves other defaults.
+    for trial in sorted(trials, key=lambda trial: -len(trial.settings)):
+        defaults |= {k: v for k, v in trial.config.items() if k in given or k not in trial.settings}
+    return defaults or None
 
 
 def _begin_or_check_data(folder: SweepFolder, data: TrainingData, data_digest: str) -> None:

@@ -239,16 +239,12 @@ class DHD(Head):
             products = [(s_c, a_o, alpha), (a_c, s_o, beta * sigma)]  # weighted as in Eq. 24
             if a_c is None and a_o is None:
                 products = [(s_c, s_o, beta)]
-            terms["pair"] = (
-                options.pair_weight
-                * torch.stack(
-                    [
-                        weight * self.seen_pairs.additive_entropy(c.T, o.T, condition, object)
-                        for c, o, weight in products
-                        if c is not None and o is not None
-                    ]
-                ).sum()
-            )
+            entropies = [
+                weight * self.seen_pairs.additive_entropy(c.T, o.T, condition, object)
+                for c, o, weight in products
+                if c is not None and o is not None
+            ]
+            terms["pair"] = options.pair_weight * torch.stack(entropies).sum()
         return terms
 
     def factors(self, features: Tensor, words: tuple[KeysValues, KeysValues]) -> Factors:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from dhd.heads.plus.summary import whitening_of
+
 _VOTERS = 16
 _SHARPNESS, _MARGIN = 2.0, 1.0  # in standard deviations of a clip's cosines with all N
 _WHITENING_FLOOR = 0.05  # in mean variances: it is the faint directions that tell near from same
@@ -32,9 +34,7 @@ class Neighbours(nn.Module):
         """Keep N of the centred `clips`, with their columns of the two rows of `labels`."""
         kept = torch.randperm(len(clips))[: len(self.clips)]
         clips = clips[kept].float()
-        variances, directions = torch.linalg.eigh((clips.T @ clips).cpu())  # MPS has no eigh
-        relative = variances / variances.mean().clamp_min(1e-12)
-        self.whitening.copy_(directions * (relative + _WHITENING_FLOOR).rsqrt())
+        self.whitening.copy_(whitening_of(clips, _WHITENING_FLOOR))
         self.clips.copy_(normalize(clips @ self.whitening, dim=1))
         self.labels.copy_(labels[:, kept])
 

@@ -36,9 +36,7 @@ class ClipSummary(nn.Module):
         self.centres.copy_(parts.mean(0))
         self.centres[1:2] = 0  # so that a clip played backwards has the opposite slope
         means = parts[:, 0] - self.centres[0]
-        variances, directions = torch.linalg.eigh((means.T @ means).cpu())  # MPS has no eigh
-        relative = variances / variances.mean().clamp_min(1e-12)
-        self.whitening.copy_(directions * (relative + _WHITENING_FLOOR).rsqrt())
+        self.whitening.copy_(whitening_of(means, _WHITENING_FLOOR))
 
     def forward(self, features: Tensor) -> Tensor:
         """(B, T, D) -> (B, 3, D) mean, slope and deviation, or (B, 1, D) for images."""
@@ -57,6 +55,13 @@ class ClipSummary(nn.Module):
         """
         unit = normalize(parts @ self.whitening if whitened else parts, dim=2)
         return (unit * self.weights).flatten(1), unit[:, 0]
+
+
+def whitening_of(centred: Tensor, floor: float) -> Tensor:
+    """(N, D) -> (D, D). `floor`, in mean variances, is added to each direction's variance."""
+    variances, directions = torch.linalg.eigh((centred.T @ centred).cpu())  # MPS has no eigh
+    relative = variances / variances.mean().clamp_min(1e-12)
+    return directions * (relative + floor).rsqrt()
 
 
 def compressed(features: Tensor, is_rectified: Tensor) -> Tensor:
