@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dhd.api.run import Run
 from dhd.api.searcher import Searcher
 from dhd.cache.reader import FeatureCache
-from dhd.cache.steps import counted_up
+from dhd.cache.steps import concatenated_ranges
 from dhd.retrieve.arguments import clean_phrase, clean_word
 from dhd.retrieve.examples import example_features, segment_seconds
 from dhd.retrieve.index.queries import Query, SimilarityEmbedding, SimilarityQuery
@@ -88,7 +88,7 @@ def scores_along(
         if timeline is None:
             scores = searcher.vectors.scores(rows, vector)
         else:
-            steps, uses = np.unique(counted_up(first, sizes), return_inverse=True)
+            steps, uses = np.unique(concatenated_ranges(first, sizes), return_inverse=True)
             scores = searcher.vectors.scores(steps, vector)[uses].reshape(len(first), -1).mean(1)
     return [(p.start, p.end, score) for p, score in zip(places, scores.tolist(), strict=True)]
 

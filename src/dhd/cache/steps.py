@@ -25,7 +25,7 @@ def step_counts(seconds: NDArray[np.float64], fps: float) -> NDArray[np.int64]:
     return np.maximum(np.nan_to_num(seconds) * fps + 0.5, 1).astype(np.int64)
 
 
-def counted_up(firsts: NDArray[Any], counts: NDArray[np.int64]) -> NDArray[Any]:
+def concatenated_ranges(firsts: NDArray[Any], counts: NDArray[np.int64]) -> NDArray[Any]:
     """`first, first + 1, ...` for each first, `count` of them, in one array."""
     offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.repeat(firsts, counts) + offsets.astype(firsts.dtype)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError
 from dhd.cache.shards import Catalogue
-from dhd.cache.steps import counted_up, end_slack, segment_steps, step_counts
+from dhd.cache.steps import concatenated_ranges, end_slack, segment_steps, step_counts
 from dhd.cache.stored_rows import KeyedRows
 from dhd.manifest.rows import Rows
 from dhd.media.segments import latest_end, outside_error, warn_of_overshoots
@@ -40,7 +40,7 @@ class Timeline:
         return np.minimum.reduceat(self.positions, self.starts[:-1]) >= 0
 
     def step_keys(self) -> NDArray[np.uint64]:
-        return counted_up(self.keys, self.counts)
+        return concatenated_ranges(self.keys, self.counts)
 
     def videos_of(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
         return np.searchsorted(self.keys, keys)
@@ -58,7 +58,7 @@ class Timeline:
         sizes = np.minimum(self.counts[videos], length)
         room = self.counts[videos] - sizes
         numbers = -(-room // stride) + 1
-        offsets = counted_up(np.zeros_like(numbers), numbers) * stride
+        offsets = concatenated_ranges(np.zeros_like(numbers), numbers) * stride
         offsets = np.minimum(offsets, np.repeat(room, numbers))
         first, sizes = np.repeat(self.starts[videos], numbers) + offsets, np.repeat(sizes, numbers)
         is_whole = np.searchsorted(self._gaps, first) == np.searchsorted(self._gaps, first + sizes)

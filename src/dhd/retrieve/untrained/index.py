@@ -22,7 +22,7 @@ from dhd.base.progress import log, progress
 from dhd.base.recent import Recent
 from dhd.base.relocatable_path import remember_place
 from dhd.cache.layout import INDEXES
-from dhd.cache.steps import counted_up
+from dhd.cache.steps import concatenated_ranges
 from dhd.retrieve.index import vector_store
 from dhd.retrieve.index.candidates import Coverage
 from dhd.retrieve.index.clips import ClipTable, Selection
@@ -85,7 +85,7 @@ class Blocks:
                 yield torch.cat(list(self._vectors.read(part)))
                 continue
             sizes = np.minimum(timeline.counts[timeline.video_at(part)], self.size)
-            steps, places = np.unique(counted_up(part, sizes), return_inverse=True)
+            steps, places = np.unique(concatenated_ranges(part, sizes), return_inverse=True)
             vectors = torch.cat(list(self._vectors.read(steps)))
             offsets = torch.from_numpy(np.cumsum(sizes) - sizes)
             yield embedding_bag(torch.from_numpy(places), vectors, offsets, mode="mean")

@@ -11,7 +11,7 @@ from torch import Tensor
 from dhd.base.locks import file_version
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
-from dhd.cache.steps import counted_up
+from dhd.cache.steps import concatenated_ranges
 from dhd.cache.timeline import Timeline
 from dhd.retrieve.index.candidates import Candidates
 from dhd.retrieve.index.clips import ClipTable, Selection
@@ -73,13 +73,13 @@ class CosineSearcher:
         """The chosen videos' steps, or those of the windows about each near block."""
         if near is None:
             videos = np.flatnonzero(chosen.rows >= 0)
-            steps = counted_up(timeline.starts[videos], timeline.counts[videos])
+            steps = concatenated_ranges(timeline.starts[videos], timeline.counts[videos])
         else:
             videos, size = timeline.video_at(near), self.blocks.size
             margin = max(typical - size, 0) + (self.blocks.stride + 1) // 2
             first = np.maximum(near - margin, timeline.starts[videos])
             last = np.minimum(near + size + margin, timeline.starts[videos + 1])
-            steps = np.sort(counted_up(first, last - first))
+            steps = np.sort(concatenated_ranges(first, last - first))
             steps = steps[np.diff(steps, prepend=-1) > 0]
         return steps[timeline.positions[steps] >= 0]
 
