@@ -66,25 +66,27 @@ def plan(device, scratch):
 
     def benchmark(name, *arguments, gpu="", cpu=""):
         sizes = (gpu if on_gpu else cpu).split()
-        return [f"benchmarks/{name}.py", *arguments, "--device", device, *sizes]
+        return ["-m", f"benchmarks.{name}", *arguments, "--device", device, *sizes]
 
     # A tenth of C-EgoExo has its whole vocabulary, and enough clips for FAISS's inverted lists.
     large = scratch / "large", "--scale", 1 if on_gpu else 0.01
     small = scratch / "small", "--scale", 0.1 if on_gpu else 0.01
     trained = *small, scratch / "run"
     threads = {"OMP_NUM_THREADS": str(max(1, cores() // 4))} if on_gpu else {}
-    setup = benchmark("search_setup", *trained, cpu="--steps 30")
+    setup = benchmark("shared.runs", *trained, cpu="--steps 30")
     untimed = [
         cuda_tests(on_gpu),
-        Step("large-cache", ["benchmarks/synthetic.py", *large], environment=threads),
+        Step("large-cache", ["-m", "benchmarks.shared.synthetic", *large], environment=threads),
         Step("small-run", setup, environment=threads),
     ]
-    extract = benchmark("extract_speed", cpu="--small")
-    sweep = benchmark("sweep_speed", *small, cpu="--head linear --epochs 1")
-    index = benchmark("index_speed", *trained)
-    predict = benchmark("predict", *trained, cpu="--rows 5")
-    search = benchmark("search", *trained, "--keep-index", "--cold-starts", 1, cpu="--queries 6")
-    train = benchmark("train_step", *large, "--whole-run", cpu="--small --rounds 1")
+    extract = benchmark("extract.speed", cpu="--small")
+    sweep = benchmark("train.sweep", *small, cpu="--head linear --epochs 1")
+    index = benchmark("search.index_speed", *trained)
+    predict = benchmark("search.predict", *trained, cpu="--rows 5")
+    search = benchmark(
+        "search.clips", *trained, "--keep-index", "--cold-starts", 1, cpu="--queries 6"
+    )
+    train = benchmark("train.step", *large, "--whole-run", cpu="--small --rounds 1")
     return [
         Stage(60, untimed),
         Stage(75, [Step("extract", extract, ("av", "open_clip"))]),

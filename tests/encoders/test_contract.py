@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from reference_encoders import reference
 from support.encoders import tiny_clip, tiny_sentences, tiny_timm
 from support.hf_models import tiny_hf
 from support.similarity import cosines
 
 import dhd
+from benchmarks.shared.reference_encoders import reference
 from dhd.encoders import backends
 from dhd.encoders.loading import load_encoder
 from dhd.encoders.names import local_digest, local_path

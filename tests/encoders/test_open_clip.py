@@ -7,12 +7,12 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from reference_encoders import reference
 from safetensors.torch import load_file, save_file
 from support.encoders import tiny_clip
 from support.similarity import cosines
 
 import dhd
+from benchmarks.shared.reference_encoders import reference
 from dhd.encoders.loading import load_encoder
 from dhd.encoders.names import local_path
 

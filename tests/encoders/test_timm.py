@@ -5,10 +5,11 @@ import hashlib
 import numpy as np
 import timm
 import torch
-from reference_encoders import reference
 from support.encoders import tiny_timm
 from support.similarity import cosines
 from timm.models._hub import save_for_hf
+
+from benchmarks.shared.reference_encoders import reference
 
 
 def test_a_model_that_returns_tokens_is_pooled(tmp_path, build, sentences, media):

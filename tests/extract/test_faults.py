@@ -1,4 +1,4 @@
-"""Kills, full disks and dying decoders. benchmarks/extract_faults.py has more."""
+"""Kills, full disks and dying decoders. benchmarks/extract/faults.py has more."""
 
 import itertools
 import json

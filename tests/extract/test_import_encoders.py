@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from reference_encoders import reference
 from support.hf_models import tiny_hf
 from support.media import write_manifest
 
 import dhd
+from benchmarks.shared.reference_encoders import reference
 
 PAIRS = [("open", "door", "train"), ("close", "jar", "train"), ("close", "door", "test")]
 

@@ -1,9 +1,9 @@
 import dataclasses
 
-import plain_dhd
 import pytest
 import torch
 
+from benchmarks.shared import plain_dhd
 from dhd.heads.base import Task, total_loss
 from dhd.heads.dhd.copula import log_copula_density
 from dhd.heads.dhd.model import DHD

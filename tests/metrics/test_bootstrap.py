@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from interval_coverage import coverage
 
+from benchmarks.evaluate.interval_coverage import coverage
 from dhd.heads.base import Factors
 from dhd.metrics.bias_sweep import compute_metrics
 from dhd.metrics.bootstrap import FIGURES, Estimate, WeightedSweep, bootstrap

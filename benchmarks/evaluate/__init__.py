@@ -1,0 +1,1 @@
+"""Accuracy of the heads, and the cost of measuring it."""

@@ -1,0 +1,1 @@
+"""Search, prediction and the server."""

@@ -1,0 +1,1 @@
+"""Inputs and baselines that benchmarks and tests share. Nothing here measures."""
