@@ -5,25 +5,19 @@ test_default_encoder.py runs the commands for a folder of videos with the real o
 """
 
 import os
-import re
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 from support.hf_models import tiny_hf
+from support.manual import blocks
 from support.media import write_video
 
 from dhd.demo import footage
 from dhd.heads.dhd.model import DHD
 
-ROOT = Path(__file__).parents[1]
 NOT_DHD = ("python3 -m venv ", "scripts/test", "source .venv/bin/activate")
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    return [(language, code) for language, code in found if language in languages]
 
 
 @pytest.fixture

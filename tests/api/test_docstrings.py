@@ -7,16 +7,16 @@ import sys
 import typing
 
 import pytest
-from promises.test_surface import MEMBERS
+from support.manual import ROOT
 
 import dhd
 
 NAMES = {name: getattr(dhd, name) for name in dhd.__all__}
+REFERENCE = (ROOT / "docs/api.md").read_text()
 METHODS = {
-    f"{owner}.{member}": method
-    for owner in NAMES
-    for member in MEMBERS.get(owner, "").split()
-    if inspect.isroutine(method := getattr(NAMES[owner], member, None)) and member[0] != "_"
+    f"{owner}.{member}": getattr(NAMES[owner], member)
+    for owner, members in re.findall(r"::: dhd\.(\w+)\n(?: .*\n)*? +members: \[(.*)\]", REFERENCE)
+    for member in members.split(", ")
 }
 
 
