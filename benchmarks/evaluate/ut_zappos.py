@@ -8,12 +8,8 @@ The same command resumes.
 
 import argparse
 import csv
-import json
 import math
-import os
 import re
-import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 from statistics import mean
@@ -78,12 +74,6 @@ def with_interval(results):
     return f"{mean(r['auc'] for r in results):.1f} ± {math.hypot(*halves) / len(results):.1f}"
 
 
-def training_seconds(*arguments, **environment):
-    command = [sys.executable, "-m", "dhd", *map(str, arguments), "--overwrite", "--json"]
-    printed = subprocess.check_output(command, env=os.environ | environment)
-    return json.loads(printed)["train_seconds"]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("manifest", type=Path)
@@ -92,7 +82,6 @@ def main():
     parser.add_argument("--features", type=Path, help="ResNet-18's, in the manifest's order")
     parser.add_argument("--grid-encoder", default="timm:resnet18.tv_in1k")
     parser.add_argument("--rows", default=".*", help="a pattern for the rows' whole names")
-    parser.add_argument("--release", metavar="SRC", help="time `dhd` against this `src` folder")
     options = parser.parse_args()
     folder, photos = options.folder, (options.photos or options.manifest.parent).resolve()
     folder.mkdir(parents=True, exist_ok=True)
@@ -114,11 +103,6 @@ def main():
         flags = "--manifest", split, "--head", head, *(f"--set={text}" for text in settings)
         return run("train", features(encoder), "-o", output, *flags)
 
-    if options.release:
-        train = "train", features("resnet"), "-o", folder / "timed", "--manifest", splits[0]
-        ours = training_seconds(*train)
-        theirs = 10 * training_seconds(*train, "--set", "epochs=3", PYTHONPATH=options.release)
-        print(f"dhd: {ours:.0f} s. The release's 30 epochs, from 3: {theirs:.0f} s.")
     print("| Row | Val AUC | Seen | Unseen | HM | AUC | By split | Open AUC | New products", end="")
     print(" | Change | Train s |\n" + "|---" * 11 + "|")
     for row in filter(re.compile(options.rows).fullmatch, ROWS):

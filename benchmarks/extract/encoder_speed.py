@@ -1,19 +1,17 @@
-"""Time whole extractions with a published transformers encoder on the CPU, against three baselines.
+"""Time whole extractions with a published transformers encoder on the CPU, against two baselines.
 
 - The bare encoder: the library's own model on input that is ready, at dhd's precision, in the
   fastest of several ways to run it.
 - A script that uses transformers as the model's card shows, a clip at a time.
-- With --release, an earlier dhd with its defaults, given the same weights as it can load them.
 
 Each job is a process of its own, timed from its start to its exit. Videos are repeated until
-there are --clips. A baseline does the same job, unless --baseline-clips makes it shorter: its
+there are --clips. The script does the same job, unless --baseline-clips makes it shorter: its
 time is then scaled from the difference to a job of four clips, so that it starts only once too.
 """
 
 import argparse
 import copy
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -55,10 +53,10 @@ def repeated(videos, count, folder):
     return folder
 
 
-def run(*arguments, **environment):
+def run(*arguments):
     began = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return time.perf_counter() - began, done.stdout
@@ -92,15 +90,14 @@ def main():
     parser.add_argument("--model", default="google/siglip-base-patch16-224")
     parser.add_argument("--clips", type=int, default=240)
     parser.add_argument("--baseline-clips", type=int)
-    parser.add_argument("--release", nargs=2, metavar=("SRC", "ENCODER"), help="its src/ folder")
     options = parser.parse_args()
     videos, frames = sorted(options.videos.glob("*.mp4")), FRAMES * options.clips
 
     with tempfile.TemporaryDirectory() as scratch:
 
-        def job(name, clips, arguments, **environment):
+        def job(name, clips, arguments):
             folder = repeated(videos, clips, Path(scratch, f"{name}-{clips}"))
-            return run(*arguments(folder), **environment)
+            return run(*arguments(folder))
 
         def extract(encoder, *flags):
             flags += "--encoder", encoder, "--device", "cpu", "--json"
@@ -117,19 +114,15 @@ def main():
         shares = (summary["frames_encoded"] / seconds / bare for seconds in (ours, working))
         print("dhd / the bare encoder: {:.0%}, or {:.0%} once the model is loaded".format(*shares))
 
-        baselines = {
-            "the model card": (lambda folder: ("-c", MODEL_CARD, options.model, folder), {})
-        }
-        if options.release:
-            source, encoder = options.release
-            baselines["the release"] = extract(encoder), {"PYTHONPATH": source}
-        for name, (arguments, environment) in baselines.items():
-            clips = options.baseline_clips or options.clips
-            seconds, _ = job(name, clips, arguments, **environment)
-            if clips != options.clips:
-                least, _ = job(name, 4, arguments, **environment)
-                seconds = least + (seconds - least) * (options.clips - 4) / (clips - 4)
-            print(f"dhd / {name} ({frames / seconds:.2f} frames/s): {seconds / ours:.2f} x")
+        def model_card(folder):
+            return "-c", MODEL_CARD, options.model, folder
+
+        clips = options.baseline_clips or options.clips
+        seconds, _ = job("card", clips, model_card)
+        if clips != options.clips:
+            least, _ = job("card", 4, model_card)
+            seconds = least + (seconds - least) * (options.clips - 4) / (clips - 4)
+        print(f"dhd / the model card ({frames / seconds:.2f} frames/s): {seconds / ours:.2f} x")
 
 
 if __name__ == "__main__":
