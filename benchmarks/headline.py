@@ -100,7 +100,7 @@ FIGURES = {
         needs=("moving.mp4",),
     ),
     "open-world": Figure(
-        "Open-world evaluation at C-EgoExo's scale, on synthetic features",
+        "Open-world evaluation at C-EgoExo's scale, on synthetic features and with the prior",
         ["benchmarks.evaluate.open_world {work}/clips {work}/run"],
         small="--scale 0.01 --steps 30",
     ),
