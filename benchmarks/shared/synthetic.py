@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.shared.write_cache import write_cache
 from dhd.cache.layout import ROWS
 from dhd.cache.reader import FeatureCache
-from dhd.cache.writer import write_cache
 from dhd.manifest.rows import Rows
 
 FRAMES, DIM = 8, 512

@@ -107,7 +107,7 @@ def labels_of(rows):
 def test_no_sequence_of_commands_and_kills_loses_a_label_or_a_feature(
     photos, kind, seed, monkeypatch
 ):
-    monkeypatch.setattr(writer, "SHARD_BYTES", 48)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 48)
     rng, path = np.random.default_rng(seed), photos / "cache"
 
     def some_rows():
@@ -155,7 +155,7 @@ def test_no_sequence_of_commands_and_kills_loses_a_label_or_a_feature(
 
 
 def test_compaction_survives_a_kill_at_every_step(photos, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_BYTES", 18)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 18)
     rows = [{"path": photos / f"{number}.png"} for number in range(FILES)]
     for step in range(17):
         path = photos / f"cache{step}"

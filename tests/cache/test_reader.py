@@ -8,8 +8,8 @@ import pytest
 from support.media import write_manifest
 
 import dhd
-from dhd.cache import writer
-from dhd.cache.writer import write_cache
+from benchmarks.shared.write_cache import write_cache
+from dhd.cache import shards
 from dhd.encoders.identity import Identity
 from dhd.manifest.read_write import read_manifest
 
@@ -36,7 +36,7 @@ def rows(tmp_path):
 
 @pytest.fixture
 def cache(tmp_path, rows, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_BYTES", 7 * FEATURES[0].nbytes)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 7 * FEATURES[0].nbytes)
     return write_cache(tmp_path / "cache", rows, [FEATURES[:3], FEATURES[3:]], TEXT)
 
 
@@ -140,15 +140,6 @@ def test_values_that_float16_cannot_hold_are_refused(tmp_path, rows, value):
         write_cache(tmp_path / "cache", rows, [features], TEXT)
     with pytest.raises(dhd.DhdError, match="unfinished"):
         dhd.FeatureCache(tmp_path / "cache")
-
-
-def test_features_must_match_the_rows(tmp_path, rows):
-    for blocks, message in [
-        ([FEATURES[:49]], "features for 49"),
-        ([FEATURES] * 2, "more features"),
-    ]:
-        with pytest.raises(dhd.DhdError, match=message):
-            write_cache(tmp_path / "cache", rows, blocks, TEXT)
 
 
 def test_what_is_not_a_readable_cache_is_named(tmp_path, cli, cache):

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from support.media import write_animation, write_frames, write_manifest, write_v
 import dhd
 from dhd.extract import embed, sources
 from dhd.media import fingerprints
+from dhd.media.frame_folders import natural_key
 
 
 def extracted(extract, *arguments, **options):
@@ -166,6 +167,10 @@ def test_extract_mends_cut_files_without_verify(tmp_path, extract, manifest, fin
     np.testing.assert_array_equal(dhd.FeatureCache(tmp_path / "cache").features[:], unbroken)
 
 
+def in_natural_order(folder, _):
+    return sorted(map(str, Path(folder).iterdir()), key=natural_key)
+
+
 def test_misread_files_keep_their_features_until_they_are_redone(tmp_path, extract, monkeypatch):
     data = tmp_path / "data"
     write_frames(data / "timed", ["0.25.png", "0.5.png", "0.75.png", "1.png"])
@@ -175,8 +180,7 @@ def test_misread_files_keep_their_features_until_they_are_redone(tmp_path, extra
         data / "m.csv", [{"path": p} for p in ("timed", "moving.png", "plain")]
     )
     with monkeypatch.context() as patch:  # as the first release chose keys and kinds
-        former = partial(fingerprints.sampled_frame_files, as_first_release=True)
-        patch.setattr(fingerprints, "sampled_frame_files", former)
+        patch.setattr(fingerprints, "sampled_frame_files", in_natural_order)
         patch.setattr(sources, "content_kind", lambda _, by_suffix: by_suffix)
         extract(manifest, "--frames", 4)
     old, times = dhd.FeatureCache(tmp_path / "cache"), file_times(tmp_path / "cache")

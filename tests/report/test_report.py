@@ -15,7 +15,7 @@ from PIL import Image
 from support.synthetic import OBJECTS, labels, make_cache
 
 import dhd
-from dhd.cache.writer import write_cache
+from benchmarks.shared.write_cache import write_cache
 
 SHORT = {"epochs": 2, "batch_size": 64, "lr": 0.02}
 HOSTILE = "<script>alert(1)</script> & $x_1$ | 50%"

@@ -9,8 +9,8 @@ from support.retrieval import cache_with_spare_words, grid, pair_scores, rows_of
 from support.synthetic import labels
 
 import dhd
+from benchmarks.shared.write_cache import write_cache
 from dhd.cache.shards import Catalogue
-from dhd.cache.writer import write_cache
 
 QUERIES = [
     {"condition": "peel", "object": "lemon"},

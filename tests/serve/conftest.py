@@ -11,7 +11,7 @@ from support.server import serving
 from support.synthetic import CONDITIONS, OBJECTS, clip, labels, quick_config, word_vector
 
 import dhd
-from dhd.cache.writer import write_cache
+from benchmarks.shared.write_cache import write_cache
 from dhd.manifest.read_write import read_manifest
 
 MARKUP = "<img src=x onerror=alert(1)>"

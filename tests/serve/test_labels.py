@@ -10,8 +10,8 @@ from support.server import serving
 from support.synthetic import word_vector
 
 import dhd
+from benchmarks.shared.write_cache import write_cache
 from dhd.base.files import replacing
-from dhd.cache.writer import write_cache
 from dhd.manifest.label_file import Change, ConflictError, LabelFile
 from dhd.manifest.read_write import read_manifest
 from dhd.manifest.sheet import Label

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dhd.cache.writer import write_cache
+from benchmarks.shared.write_cache import write_cache
 from dhd.manifest.rows import Rows
 
 CONDITIONS = ("close", "lift", "open", "peel", "wash")

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -48,10 +48,7 @@ def export(cache: FeatureCache, output: Path) -> None:
 
 def _write_clips(file: IO[bytes], cache: FeatureCache) -> None:
     with progress("Writing clips", len(cache)) as advance:
-        for count in _write_array(
-            file, cache.features.shape, cache.present, cache.features.__getitem__
-        ):
-            advance(count)
+        _write_array(file, cache.features.shape, cache.present, cache.features.__getitem__, advance)
 
 
 def _write_videos(archive: zipfile.ZipFile, cache: FeatureCache) -> None:
@@ -64,13 +61,8 @@ def _write_videos(archive: zipfile.ZipFile, cache: FeatureCache) -> None:
             steps = np.arange(*timeline.starts[video : video + 2])
             name = os.fsencode(Path(path).relative_to(root).as_posix()).decode(errors="replace")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                for count in _write_array(
-                    member,
-                    (len(steps), cache.identity.dim),
-                    timeline.positions[steps] >= 0,
-                    lambda numbers, steps=steps: cache.read_steps(steps[numbers]),  # type: ignore[misc]
-                ):
-                    advance(count)
+                shape, present = (len(steps), cache.identity.dim), timeline.positions[steps] >= 0
+                _write_array(member, shape, present, cache.read_steps, advance, int(steps[0]))
 
 
 def _write_array(
@@ -78,8 +70,10 @@ def _write_array(
     shape: tuple[int, ...],
     present: NDArray[np.bool_],
     read: Callable[[NDArray[np.int64]], NDArray[np.float16]],
-) -> Iterator[int]:
-    """Write a .npy file a block at a time, and yield each block's length."""
+    advance: Callable[[int], None],
+    origin: int = 0,
+) -> None:
+    """Write a .npy file a block at a time. Its row `i` is `read` as number `origin + i`."""
     np.lib.format.write_array_header_1_0(
         file, {"descr": "<f2", "fortran_order": False, "shape": shape}
     )
@@ -87,6 +81,6 @@ def _write_array(
     for first in range(0, shape[0], size):
         stored = present[first : first + size]
         block = np.full((len(stored), *shape[1:]), np.nan, "<f2")
-        block[stored] = read(first + np.flatnonzero(stored))
+        block[stored] = read(origin + first + np.flatnonzero(stored))
         file.write(block.data)
-        yield len(block)
+        advance(len(block))

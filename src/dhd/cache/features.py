@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dhd.base.errors import DhdError
 from dhd.cache.layout import REBUILD, SHARDS
 from dhd.cache.shards import Catalogue, Shard
+from dhd.cache.stored_rows import describe_row
 from dhd.manifest.rows import Rows
 
 
@@ -123,8 +124,7 @@ class Features:
     def _read(self, numbers: NDArray[np.int64]) -> NDArray[np.float16]:
         for row in numbers[self.first_positions[numbers] < 0][:1].tolist():
             raise DhdError(
-                f"{self._reader.cache} has no features for {self._rows.path[row]} "
-                f"(row {self._rows.lines[row]} of {self._rows.source}). "
+                f"{self._reader.cache} has no features for {describe_row(self._rows, row)}. "
                 "Run `dhd extract` or `dhd cache import` again."
             )
         positions = self._positions[numbers]

@@ -10,6 +10,7 @@ from typing import Any
 
 from dhd.base.errors import DhdError
 from dhd.base.files import PARTIAL_SUFFIX, WriteError, parsing, read_versioned_json, write_json
+from dhd.cache.migration import migrate_header
 from dhd.encoders.identity import Identity
 
 FORMAT_VERSION = 3
@@ -25,7 +26,7 @@ REPORTS = "reports"
 REPLACED = "replaced"
 INDEXES = "indexes"
 
-OWN_NAMES = {HEADER, ROWS, INDEX, SHARDS, TEXT, SOURCES, REPORTS, REPLACED, INDEXES}
+OWN_NAMES = (HEADER, ROWS, INDEX, SHARDS, TEXT, SOURCES, REPORTS, REPLACED, INDEXES)
 REBUILD = "Run `dhd extract` or `dhd cache import` again to rebuild it."
 _ABANDONED_SECONDS = 600
 
@@ -39,8 +40,6 @@ class Header:
     """The features were made elsewhere, so `dhd extract` cannot add to them."""
     only_images: bool = False
     """The cache holds only images so far, so the first video sets the number of frames."""
-    own_resize: str = ""
-    """The encoder's default resize mode."""
     options: dict[str, Any] = field(default_factory=dict)
     """Options that extraction was last given and that later ones inherit, such as precision."""
     fps: float | None = None
@@ -74,9 +73,8 @@ def read_header(cache: Path) -> Header:
         )
     stored = read_versioned_json(path, FORMAT_VERSION)
     with parsing(path):
+        stored = migrate_header(stored)
         identity = Identity.from_json(stored["identity"])
-        if "probe" not in stored["identity"]:  # version 0.1 stored neither
-            stored.setdefault("options", {})
         version = stored["format_version"]  # which says what must be there
         fps = stored["fps"] if version > 1 else stored.get("fps")
         if version > 2 and not identity.grid:
@@ -85,7 +83,6 @@ def read_header(cache: Path) -> Header:
             identity,
             stored["imported"],
             stored["only_images"],
-            stored["own_resize"],
             dict(stored["options"]),
             None if fps is None and version != 2 else float(stored["fps"]),
         )
@@ -112,7 +109,7 @@ def existing_header(cache: Path) -> Header | None:
             f"{cache} has embeddings but no {HEADER} to say what made them. "
             "Restore that file, or choose another output."
         )
-    if names - OWN_NAMES - {"lost+found"}:
+    if names - {*OWN_NAMES, "lost+found"}:
         raise DhdError(f"{cache} holds other files and is not a cache. Choose an empty folder.")
     return None
 
@@ -164,6 +161,5 @@ def _to_json(header: Header) -> dict[str, object]:
         "identity": header.identity.to_json(),
         "imported": header.imported,
         "only_images": header.only_images,
-        "own_resize": header.own_resize,
         "options": header.options,
     } | ({} if header.format_version == 1 else {"fps": header.fps})

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dhd.base.files import write_text
 from dhd.base.progress import log
 from dhd.cache.layout import REBUILD, REPORTS
+from dhd.cache.migration import migrate_report
 from dhd.manifest.rows import Rows
 
 
@@ -49,8 +50,8 @@ def read_failures(cache: Path) -> dict[int, str]:
     failures: dict[int, str] = {}
     for path in sorted((cache / REPORTS).glob("[0-9]*.json")):
         try:
-            stored = dict(json.loads(path.read_bytes()))
-            count = stored.pop("count", len(stored))  # version 0.1 stored none
+            stored = migrate_report(json.loads(path.read_bytes()))
+            count = stored.pop("count")
             failures |= {int(key): why for key, why in stored.items()}
             is_whole = count == len(stored)
         except FileNotFoundError:  # another process has just replaced the reports

@@ -43,15 +43,6 @@ def to_float16(features: NDArray[np.floating]) -> tuple[NDArray[np.float16], NDA
     return half, exponents.max(axis=tuple(range(1, half.ndim))) != _FLOAT16_EXPONENT
 
 
-def features_and_grid(
-    steps: NDArray[np.float16], size: int
-) -> tuple[NDArray[np.float16], NDArray[np.float16] | None]:
-    """(n, frames, `Identity.width`) values as the two arrays of a shard."""
-    parts = steps.reshape(*steps.shape[:2], 1 + size**2, -1)
-    grid = parts[:, :, 1:].reshape(*steps.shape[:2], size, size, -1) if size else None
-    return parts[:, :, 0], grid
-
-
 def write_shard(
     cache: Path,
     keys: Sequence[int] | NDArray[np.uint64],
@@ -96,12 +87,17 @@ class ShardWriter:
     def save(self) -> None:
         self._last_saved = time.monotonic()
         for frames, clips in list(self._clips.items()):
-            if clips:
-                steps = np.stack(list(clips.values()))
-                write_shard(self._cache, list(clips), *features_and_grid(steps, self._grid))
+            if clips:  # Ctrl-C may have come inside `add`
+                self._write(list(clips), np.stack(list(clips.values())))
             del self._clips[frames]
         self._bytes = 0
         self.seconds += time.monotonic() - self._last_saved
+
+    def _write(self, keys: list[int], steps: NDArray[np.float16]) -> None:
+        """Each of the (clips, frames) steps holds its features, and then any grid's cells."""
+        size, parts = self._grid, steps.reshape(*steps.shape[:2], 1 + self._grid**2, -1)
+        grid = parts[:, :, 1:].reshape(*steps.shape[:2], size, size, -1) if size else None
+        write_shard(self._cache, keys, parts[:, :, 0], grid)
 
 
 class WindowWriter(ShardWriter):

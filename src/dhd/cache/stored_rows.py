@@ -99,6 +99,10 @@ def read_rows(cache: Path, name: str = ROWS) -> KeyedRows:
     return KeyedRows(rows, keys, folder, seconds)
 
 
+def describe_row(rows: Rows, row: int) -> str:
+    return f"{rows.path[row]} (row {rows.lines[row]} of {rows.source})"
+
+
 def full_source(rows: Rows) -> str:
     """In full, so that the same rows give the same file from any working directory."""
     return str(Path(rows.source).resolve()) if os.path.lexists(rows.source) else rows.source

@@ -1,7 +1,8 @@
 """Checks of a whole command line: repeated options, and outputs that would replace an input."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from copy import copy
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -27,20 +28,8 @@ _SELECTORS = {
 }
 _REWRITE_THEIR_MANIFEST = {"data label", "data split"}
 
-# The files of a cache, a run, a sweep and a sweep's setting. The first marks the folder as one.
-_CACHE = (
-    "cache.json",
-    "rows.h5",
-    "index.h5",
-    "shards",
-    "text",
-    "sources",
-    "reports",
-    "replaced",
-    "indexes",
-)
+# The files of a run, a sweep and a sweep's setting. The first marks the folder as one.
 _STORED = (
-    _CACHE,
     ("run.json", "*.json", "*.safetensors", "indexes"),
     ("sweep.json",),
     ("setting.json", "seed-*.json"),
@@ -69,23 +58,16 @@ def check_command_line(ctx: click.Context, args: list[str]) -> None:
 
 def _all_values(command: click.Command, args: list[str]) -> _Values:
     """Parse with a copy of the command that keeps every value, as text."""
-    copies: list[click.Parameter] = []
-    for number, parameter in enumerate(command.params):
-        name = f"p{number}"
-        if not isinstance(parameter, click.Option):
-            copies.append(click.Argument([name], nargs=parameter.nargs, required=False))
-        elif parameter.is_flag:
-            copies.append(
-                click.Option([*parameter.opts, *parameter.secondary_opts, name], count=True)
-            )
-        else:
-            copies.append(click.Option([*parameter.opts, name], multiple=True))
-    copy = click.Command(command.name, params=copies, add_help_option=False)
-    parsed = copy.make_context(command.name, list(args)).params
+    copies = [copy(parameter) for parameter in command.params]
+    for parameter in copies:
+        if isinstance(parameter, click.Option):
+            parameter.multiple = not parameter.is_flag
+    keeper = click.Command(command.name, params=list(copies), add_help_option=False)
+    parsed, _, _ = keeper.make_parser(click.Context(keeper)).parse_args(list(args))
     return {
-        parameter: (values,) if isinstance(values, str) else values
-        for number, parameter in enumerate(command.params)
-        if isinstance(values := parsed[f"p{number}"], str | tuple)
+        parameter: (values,) if isinstance(values, str) else tuple(values)
+        for parameter in command.params
+        if isinstance(values := parsed.get(str(parameter.name)), str | tuple | list)
     }
 
 
@@ -108,15 +90,17 @@ def _check_outputs(command: str, given: _Values) -> None:
     outputs = [Path(value) for p, values in given.items() if p.name in _OUTPUTS for value in values]
     inputs = [(p, Path(value)) for p, values in given.items() if _is_input(p) for value in values]
     for output in outputs:
+        from dhd.cache.layout import OWN_NAMES  # which imports NumPy
+
         target = _resolved(output)
         for parameter, path in inputs:
             source = _resolved(path)
             if command in _REWRITE_THEIR_MANIFEST and parameter.name == "manifest":
                 continue
             refuse_overwrite([target], [source])
-            if _is_stored_in(source, target):
+            if _is_stored_in(source, target, (OWN_NAMES, *_STORED)):
                 fault = f"The output {output} is among the files that dhd keeps in {path}"
-            elif command == "cache import" and _is_among(source, target, _CACHE):
+            elif command == "cache import" and _is_among(source, target, OWN_NAMES):
                 fault = f"The input {path} is where the cache {output} keeps its own files"
             else:
                 continue
@@ -127,13 +111,13 @@ def _resolved(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it bears a loop of links
 
 
-def _is_stored_in(folder: Path, path: Path) -> bool:
+def _is_stored_in(folder: Path, path: Path, layouts: Iterable[Sequence[str]]) -> bool:
     """Whether `path` belongs to the cache, run or sweep `folder`, or to one inside it."""
     return any(
         (parent / names[0]).is_file() and _is_among(path, parent, names)
         for parent in path.parents
         if parent.is_relative_to(folder)
-        for names in _STORED
+        for names in layouts
     )
 
 

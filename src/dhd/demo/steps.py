@@ -12,13 +12,13 @@ from dhd.base.progress import log
 from dhd.encoders.choice import DEFAULT_TEXT_ENCODER
 from dhd.extract.pipeline import extract
 from dhd.extract.settings import Settings
-from dhd.extract.summary import Summary
+from dhd.extract.summary import ExtractionSummary
 from dhd.runs.folder import RunFolder
 
 
 def extract_features(
     manifest: Path, cache: Path, encoder: str, frames: int, device: str | None
-) -> Summary:
+) -> ExtractionSummary:
     # Named, so that the extractor does not offer --text-encoder, which the demo lacks.
     text_encoder = DEFAULT_TEXT_ENCODER if encoder.startswith("timm:") else None
     settings = Settings(encoder=encoder, text_encoder=text_encoder, frames=frames, device=device)

@@ -1,19 +1,20 @@
 """A cache's image and text encoders, loaded only when needed and checked against its identity."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import log
-from dhd.encoders import legacy, own
+from dhd.encoders import own
 from dhd.encoders.backends import backend_of
 from dhd.encoders.base import Encoder
 from dhd.encoders.choice import DEFAULT_ENCODER, DEFAULT_FRAMES, DEFAULT_TEXT_ENCODER, EncoderChoice
 from dhd.encoders.identity import Identity, TextEmbeddings, probes_differ
 from dhd.encoders.loading import load_encoder
+from dhd.encoders.migration import digest_as_stored
 from dhd.encoders.names import canonical, is_own, local_digest, own_name
 from dhd.encoders.weights import digest_of
 from dhd.media.sampling import SAMPLING
@@ -30,7 +31,6 @@ class EncoderSet:
     """The encoders that a user asks for. What `choice` leaves out is taken from `stored`.
 
     Without `has_image_encoder`, the features were made elsewhere and only text is embedded.
-    With `predates_probes`, names are read as version 0.1 read them.
     """
 
     def __init__(
@@ -39,11 +39,9 @@ class EncoderSet:
         stored: Identity | None = None,
         *,
         has_image_encoder: bool = True,
-        predates_probes: bool = False,
     ) -> None:
         self._choice, self._stored = choice, stored or _NOTHING
         stored, given = self._stored, choice.encoder
-        self._predates_probes = predates_probes or stored.predates_probes
         if isinstance(given, Encoder):
             self._image_name = own_name(given)
         elif given is not None:
@@ -60,7 +58,7 @@ class EncoderSet:
             encoder.model.eval()
             return encoder
         log.info("Loading the encoder %s.", name)
-        return load_encoder(legacy.name_as_first_read(name) if self._predates_probes else name)
+        return load_encoder(name)
 
     @cached_property
     def text_encoder(self) -> Encoder:
@@ -129,9 +127,7 @@ class EncoderSet:
         return probe_pixels(self.image_encoder, self._image_name, self.frames, self.grid)
 
     def new_identity(self) -> Identity:
-        identity = Identity(**self._named(), **self._image(), **self._text(), grid=self.grid)
-        self._check_alignment(identity)
-        return identity
+        return self._identity(self._image() | {"grid": self.grid})
 
     def imported_identity(self, *, frames: int, dim: int, is_timeline: bool = False) -> Identity:
         image: dict[str, Any] = self._image() if self._image_name else {"dim": dim}
@@ -142,10 +138,7 @@ class EncoderSet:
                 f"These features are {frames} x {dim} a clip, but {self._image_name} gives "
                 f"{steps} x {image['dim']}. Name the encoder that made them, or none."
             )
-        image["frames"] = frames
-        identity = Identity(**self._named(), **image, **self._text())
-        self._check_alignment(identity)
-        return identity
+        return self._identity(image | {"frames": frames})
 
     def embed_texts(self, texts: dict[str, list[str]], device: "torch.device") -> TextEmbeddings:
         from dhd.encoders.runner import encode_texts
@@ -163,10 +156,10 @@ class EncoderSet:
         `images` and `text` say which encoders are about to run, and so must be loaded to be sure.
         """
         name = self._image_name
-        images |= name != stored.encoder or isinstance(self._choice.encoder, Encoder)
+        is_given = isinstance(self._choice.encoder, Encoder)
+        images |= name != stored.encoder or is_given
         asked = replace(stored, encoder=name)
         if self._choice.encoder is not None:
-            is_given = isinstance(self._choice.encoder, Encoder)
             digest = (
                 self.image_digest if is_given else _digest(name, stored.encoder, stored.weights)
             )
@@ -175,13 +168,12 @@ class EncoderSet:
         asked = replace(asked, **self._named())
         if stored.encoder:
             resize = self._choice.resize or stored.preprocessing["resize"]
-            changed: dict[str, Any] = {
-                "clip_frames" if stored.clip_frames else "frames": self.frames,
-                "grid": self.grid,
-            }
-            asked = replace(
-                asked, preprocessing=stored.preprocessing | {"resize": resize}, **changed
-            )
+            preprocessing = stored.preprocessing | {"resize": resize}
+            asked = replace(asked, preprocessing=preprocessing, grid=self.grid)
+            if stored.clip_frames:
+                asked = replace(asked, clip_frames=self.frames)
+            else:
+                asked = replace(asked, frames=self.frames)
         if self._choice.text_encoder is not None:
             digest = _digest(self._text_name, stored.text_encoder, stored.text_weights)
             asked = replace(asked, text_weights=digest)
@@ -200,7 +192,7 @@ class EncoderSet:
         """Of the loaded encoder. Refuses one that has changed under its stored name."""
         stored, name, encoder = self._stored, self._image_name, self.image_encoder
         if encoder.weight_files:
-            digest = legacy.stored_digest_or(name, encoder.weight_files, stored.weights)
+            digest = digest_as_stored(name, encoder.weight_files, stored.weights)
         else:
             digest = digest_of(encoder)
         if self._choice.encoder is None:
@@ -253,11 +245,11 @@ class EncoderSet:
         resize = self._choice.resize or self._stored.preprocessing.get("resize")
         return {
             "weights": digest,
-            "preprocessing": encoder.preprocessing.with_resize(resize).to_json(),
+            "preprocessing": asdict(encoder.preprocessing.with_resize(resize)),
             "frames": probe.steps if encoder.frames else self.frames,
             "clip_frames": self.frames if encoder.frames else 0,
             "dim": probe.dim,
-            "probe": [] if self._predates_probes else probe.values,
+            "probe": probe.values,
         }
 
     @cached_property
@@ -270,18 +262,19 @@ class EncoderSet:
         digest, probe = self.text_digest, self._text_probe
         return {"text_weights": digest, "text_dim": probe.dim, "text_probe": probe.values}
 
-    def _check_alignment(self, identity: Identity) -> None:
+    def _identity(self, image: dict[str, Any]) -> Identity:
+        identity = Identity(**self._named(), **image, **self._text())
         if identity.aligned and identity.dim != identity.text_dim:
             raise DhdError(
                 f"The features have {identity.dim} values a frame, but the text of "
                 f"{self._text_name} has {identity.text_dim}, so they are not in one space. Name "
                 "the text tower that was trained with them, or an unaligned --text-encoder."
             )
+        return identity
 
     def _refuse_differences(self, where: Path, stored: Identity, asked: Identity) -> None:
         differences = stored.differences(asked)
-        models = {legacy.bare_checkpoint_model(name) for name in (stored.encoder, asked.encoder)}
-        if not differences and self._predates_probes and len(models) > 1:
+        if not differences and stored.may_differ_unseen(asked):
             differences = [
                 f"encoder: {stored.encoder} vs {asked.encoder}, whose activation may differ"
             ]

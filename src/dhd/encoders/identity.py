@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dhd.encoders.migration import activations_may_differ, migrate
+
 TEXT_KINDS = ("condition", "object", "pair")
 TextEmbeddings = dict[str, dict[str, NDArray[np.float32]]]
 """Vectors by kind and text."""
@@ -32,7 +34,7 @@ class Identity:
     grid: int = 0
     """Each time step also has `grid` x `grid` cells of `dim` local features."""
     probe: list[float] = field(default_factory=list)
-    """Projections of the encoder's output for a fixed input. Version 0.1 stored none."""
+    """Projections of the encoder's output for a fixed input. An old identity has none."""
     text_encoder: str = ""
     text_weights: str = ""
     text_probe: list[float] = field(default_factory=list)
@@ -63,21 +65,14 @@ class Identity:
         """Whether the text encoder is the image encoder's own text tower."""
         return bool(self.encoder) and self.text_encoder == self.encoder
 
-    @property
-    def predates_probes(self) -> bool:
-        """Whether version 0.1 loaded the encoder."""
-        return bool(self.encoder) and not self.probe
-
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "grid" or value}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Identity":
         """Raises KeyError for a lost key, since a default in its place would change features."""
+        stored = migrate(stored)
         names = [f.name for f in fields(cls) if f.name != "grid" or f.name in stored]
-        if "probe" not in stored and "text_probe" not in stored:  # written by version 0.1
-            later = ("probe", "text_probe", "clip_frames")
-            names = [name for name in names if name in stored or name not in later]
         identity = cls(**{name: stored[name] for name in names})
         sizes = ("resize", "height", "width", "crop_fraction")
         for settings, required in (
@@ -96,25 +91,17 @@ class Identity:
             for name in ours | theirs
             if ours.get(name) != theirs.get(name)
         ]
-        encoders = []
-        if self.weights != other.weights:
-            encoders.append(
-                f"encoder: {_named(self.encoder, self.weights)} "
-                f"vs {_named(other.encoder, other.weights)}"
-            )
-        elif probes_differ(self.probe, other.probe):
-            encoders.append(f"encoder: {self.encoder} vs {other.encoder}{_SAME_WEIGHTS}")
-        if encoders and self.has_one_model and other.has_one_model:
-            return encoders + found
-        if self.text_weights != other.text_weights:
-            encoders.append(
-                f"text encoder: {_named(self.text_encoder, self.text_weights)} "
-                f"vs {_named(other.text_encoder, other.text_weights)}"
-            )
-        elif probes_differ(self.text_probe, other.text_probe):
-            names = f"{self.text_encoder} vs {other.text_encoder}"
-            encoders.append(f"text encoder: {names}{_SAME_WEIGHTS}")
+        both = self, other
+        encoders = _encoder_difference("encoder", *((i.encoder, i.weights, i.probe) for i in both))
+        if not (encoders and self.has_one_model and other.has_one_model):
+            texts = ((i.text_encoder, i.text_weights, i.text_probe) for i in both)
+            encoders += _encoder_difference("text encoder", *texts)
         return encoders + found
+
+    def may_differ_unseen(self, other: "Identity") -> bool:
+        """Whether the encoders' activations may differ, with no probes to tell."""
+        have_probes = self.probe and other.probe
+        return not have_probes and activations_may_differ(self.encoder, other.encoder)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -133,6 +120,14 @@ class Identity:
 def probes_differ(ours: list[float], theirs: list[float]) -> bool:
     """False if either is unknown."""
     return bool(ours and theirs) and math.dist(ours, theirs) > _PROBE_TOLERANCE * math.hypot(*ours)
+
+
+def _encoder_difference(role: str, *encoders: tuple[str, str, list[float]]) -> list[str]:
+    """Of two encoders, each as its name, digest and probe."""
+    names, digests, probes = zip(*encoders, strict=True)
+    if digests[0] != digests[1]:
+        return [f"{role}: {' vs '.join(map(_named, names, digests))}"]
+    return [f"{role}: {' vs '.join(names)}{_SAME_WEIGHTS}"] if probes_differ(*probes) else []
 
 
 def _named(name: str, weights: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from dhd.base.errors import DhdError
 from dhd.encoders.backends import backend_of
 from dhd.encoders.base import Encoder
-from dhd.encoders.legacy import stored_digest_or
+from dhd.encoders.migration import digest_as_stored
 from dhd.encoders.weights import find_weights
 
 _OWN = "python:"
@@ -56,4 +56,4 @@ def local_digest(name: str, stored_digest: str) -> str | None:
     """The digest of weights on disk. None for a hub's, and for a place that is gone."""
     if (path := local_path(name)) is None or not path.exists():
         return None
-    return stored_digest_or(name, find_weights(path, backend_of(name).WEIGHT_FILES), stored_digest)
+    return digest_as_stored(name, find_weights(path, backend_of(name).WEIGHT_FILES), stored_digest)

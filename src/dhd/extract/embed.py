@@ -1,6 +1,7 @@
 """Embedding new media exactly as a cache's were, given only its identity."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -53,24 +54,15 @@ def _encode(
     inputs = EncoderInputs(dict.fromkeys(range(len(paths)), frames), identity.clip_frames or None)
     features = np.empty((len(paths), identity.frames, identity.width), np.float16)
     batch = runner.new_batch()
-    waiting: list[list[FrameSlot]] = []
-
-    def encode_waiting() -> None:
-        half, finite = to_float16(runner(batch[: len(waiting)]))
-        if not finite.all():
-            path = paths[waiting[finite.argmin()][0][0]]
-            raise DhdError(f"The encoder gave NaN or a value beyond float16 for {path}.")
-        for steps, uses in zip(half, waiting, strict=True):
+    ready = (whole for frame, uses in decoded for whole in inputs.add(frame, uses))
+    while part := list(islice(ready, len(batch))):
+        for row, (pixels, _) in zip(batch.flatten(1).numpy(), part, strict=False):
+            row[:] = np.frombuffer(b"".join(pixels), np.uint8)
+        half, finite = to_float16(runner(batch[: len(part)]))
+        for steps, is_finite, (_, uses) in zip(half, finite, part, strict=True):
             for number, place in uses:
+                if not is_finite:
+                    path = paths[number]
+                    raise DhdError(f"The encoder gave NaN or a value beyond float16 for {path}.")
                 features[number, place : place + len(steps)] = steps
-        waiting.clear()
-
-    for frame, frame_uses in decoded:
-        for pixels, uses in inputs.add(frame, frame_uses):
-            batch.flatten(1).numpy()[len(waiting)] = np.frombuffer(b"".join(pixels), np.uint8)
-            waiting.append(uses)
-            if len(waiting) == len(batch):
-                encode_waiting()
-    if waiting:
-        encode_waiting()
     return features

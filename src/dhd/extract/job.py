@@ -16,13 +16,12 @@ from dhd.encoders.identity import Identity
 from dhd.encoders.runner import EncoderRunner
 from dhd.extract.encoder_inputs import EncoderInputs
 from dhd.extract.settings import Settings
-from dhd.extract.summary import Summary
-from dhd.media.pool import DecodePool, WorkerDied
+from dhd.extract.summary import ExtractionSummary
+from dhd.media.pool import DecodePool
 from dhd.media.preprocessing import Preprocessing
 from dhd.media.sampling import FrameSlot, MediaFile
 from dhd.media.segments import warn_of_long_videos
 from dhd.media.tasks import plan_tasks
-from dhd.media.worker import DecodedFrames
 
 _MAX_WORKERS = 32
 _TICK_SECONDS = 0.5
@@ -35,7 +34,7 @@ def run_job(
     identity: Identity,
     settings: Settings,
     cores: int,
-    summary: Summary,
+    summary: ExtractionSummary,
 ) -> dict[int, str]:
     """Extract the files' clips. Returns why the others could not be, by key."""
     on_cpu = runner.device.type == "cpu"
@@ -59,24 +58,18 @@ def run_job(
     writer = WindowWriter if settings.timeline and runner.takes_clips else ShardWriter
     total = sum(parts.values()) if by_step else len(parts)
     whole_seconds: dict[str, float] = {}
+    title = "Extracting" if settings.fps else "Extracting clips"
+    shared_cores = cores if on_cpu and not runner.is_compiled else None
     with (
-        progress(
-            "Extracting" if settings.fps else "Extracting clips", total, settings.fps
-        ) as advance,
-        batch_threads(cores if on_cpu and not runner.is_compiled else None) as (
-            executor,
-            parallel,
-        ),
-        DecodePool([*tasks], workers=workers, timeout=settings.timeout, backlog=backlog) as pool,
-        writer(
-            cache, identity.grid
-        ) as shards,  # last, so that it saves before a slow batch is waited for
+        progress(title, total, settings.fps) as advance,
+        batch_threads(shared_cores) as (executor, parallel),
+        DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=backlog) as pool,
+        # Last, so that it saves before a slow batch is waited for.
+        writer(cache, identity.grid) as shards,
     ):
         assembler = _Assembler(parts, by_step, shards, failures, advance)
         batches = _BatchEncoder(runner, executor, parallel, assembler.add, shards.save_if_due)
-        for task, answer in pool.answers(while_waiting=batches.collect_finished):
-            if isinstance(answer, WorkerDied):
-                answer = DecodedFrames(failures={c.key: answer.reason for c in task.files[0].clips})
+        for _, answer in pool.answers(while_waiting=batches.collect_finished):
             failures |= answer.failures
             whole_seconds |= answer.whole_seconds
             summary.decode_cpu_seconds += answer.cpu_seconds

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError
+from dhd.cache.migration import former_fingerprint
 from dhd.cache.shards import Catalogue
 from dhd.extract.sources import Sources
 from dhd.manifest.rows import Rows
-from dhd.media.fingerprints import Source, clip_keys, first_release_fingerprint, redone_keys
+from dhd.media.fingerprints import Source, clip_keys, redone_keys
 
 
 def current_keys(
@@ -29,7 +30,7 @@ def current_keys(
     keys = np.where(is_redone, redone_keys(keys), keys)
     if catalogue.shards:
         for row in np.flatnonzero(~is_redone & (catalogue.locate(keys) < 0)).tolist():
-            if stored := _first_release_key(rows, row, found, catalogue, frames):
+            if stored := _former_key(rows, row, found, catalogue, frames):
                 keys[row] = stored
     return keys
 
@@ -50,7 +51,7 @@ def _matching_paths(rows: Rows, patterns: tuple[str, ...]) -> set[str]:
     return chosen
 
 
-def _first_release_key(
+def _former_key(
     rows: Rows, row: int, found: Sources, catalogue: Catalogue, frames: int
 ) -> int | None:
     """A frame folder's key from when other frames of it were sampled, if the cache holds that."""
@@ -58,7 +59,7 @@ def _first_release_key(
     if path in found.by_path and found.by_path[path].kind != "frames":
         return None
     with suppress(OSError, ValueError):
-        fingerprint = first_release_fingerprint(path, frames)
+        fingerprint = former_fingerprint(path, frames)
         key = clip_keys([fingerprint], rows.start[[row]], rows.end[[row]])
         if catalogue.locate(key)[0] >= 0:
             # Remembered in place of today's, so that the features still outlive the folder.

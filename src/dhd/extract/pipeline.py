@@ -26,7 +26,7 @@ from dhd.extract.launch import Launch, detect_launch
 from dhd.extract.preflight import Preflight, preflight
 from dhd.extract.rate import with_rate
 from dhd.extract.settings import Settings
-from dhd.extract.summary import Summary
+from dhd.extract.summary import ExtractionSummary
 from dhd.extract.timelines import preflight_timelines
 from dhd.manifest.in_memory import ManifestSource
 from dhd.manifest.prompts import ANY_FOOTAGE
@@ -43,7 +43,7 @@ def extract(
     settings: Settings,
     like: Path | None = None,
     launch: Launch | None = None,
-) -> Summary:
+) -> ExtractionSummary:
     try:
         with folder_lock(cache, shared=True):  # against `dhd cache compact`
             return _extract(source, cache, settings, like, launch or detect_launch())
@@ -55,7 +55,7 @@ def extract(
 
 def _extract(
     source: ManifestSource, cache: Path, settings: Settings, like: Path | None, launch: Launch
-) -> Summary:
+) -> ExtractionSummary:
     began = time.perf_counter()
     header = layout.existing_header(cache)
     reports.begin(cache, launch.rank, launch.size)
@@ -84,7 +84,7 @@ def _extract(
     else:
         found = preflight(rows, cache, frames, settings, launch)
     rows, files, failures = found.keyed.rows, found.files, found.failures
-    summary = Summary(len(rows), launch, "steps" if settings.timeline else "clips")
+    summary = ExtractionSummary(len(rows), launch, "steps" if settings.timeline else "clips")
     checked = time.perf_counter() - early_loading
 
     texts = texts_to_add(cache, rows, with_pairs=encoders.aligned) if launch.rank == 0 else {}
@@ -233,13 +233,11 @@ def _new_header(
     encoders: EncoderSet, is_int8: bool, settings: Settings, may_have_one_frame: bool
 ) -> layout.Header:
     """Images alone need one frame, unless a clip encoder or a run's cache has more."""
-    identity, preprocessing = encoders.new_identity(), encoders.image_encoder.preprocessing
-    assert preprocessing
+    identity = encoders.new_identity()
     only_images = may_have_one_frame and not identity.clip_frames
     return layout.Header(
         replace(identity, frames=1) if only_images else identity,
         only_images=only_images,
-        own_resize=preprocessing.resize,
         options=_INT8 if is_int8 else {},
         fps=settings.fps,
     )

@@ -9,7 +9,7 @@ from dhd.cache import layout
 from dhd.cache.steps import DEFAULT_FPS
 from dhd.extract.folder import is_video
 from dhd.extract.settings import Settings
-from dhd.media.pool import DecodePool, Task
+from dhd.media.pool import DecodePool
 from dhd.media.segments import LONGEST_CLIP_SECONDS, TIME_TOLERANCE_SECONDS
 from dhd.media.worker import DurationTask
 
@@ -52,7 +52,7 @@ def with_rate(
 
 def _has_long_video(paths: list[str], settings: Settings, cores: int) -> bool:
     """By their headers, where those give a length."""
-    tasks: list[Task] = [DurationTask(p, TIME_TOLERANCE_SECONDS) for p in paths if is_video(p)]
+    tasks = [DurationTask(p, TIME_TOLERANCE_SECONDS) for p in paths if is_video(p)]
     workers = settings.workers or min(cores, 1 + len(tasks) // 32)
     with (
         progress("Checking the videos' lengths", len(tasks)) as advance,

@@ -17,7 +17,7 @@ from dhd.extract.settings import Settings
 from dhd.manifest.rows import Rows
 from dhd.media.fingerprints import Kind, Source, clip_keys, fingerprint, hash64, look_at
 from dhd.media.formats import content_kind
-from dhd.media.pool import DecodePool, WorkerDied
+from dhd.media.pool import DecodePool
 from dhd.media.sampling import error_reason
 from dhd.media.worker import DurationTask
 
@@ -122,14 +122,13 @@ class Sources:
         if not tasks:
             return
         workers = settings.workers or min(launch.cores, 1 + len(tasks) // 32)
-        with DecodePool([*tasks], workers=workers, timeout=settings.timeout, backlog=64) as pool:
+        with DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=64) as pool:
             for task, answer in pool.answers():
                 if isinstance(answer, float):
                     source = self.by_path[task.path]._replace(duration=answer)
                     self.by_path[task.path] = self.unsaved[task.path] = source
                 elif settings.timeline:  # a clip may yet be decoded, or else fails with a reason
-                    reason = answer.reason if isinstance(answer, WorkerDied) else answer
-                    self.unreadable[task.path] = reason
+                    self.unreadable[task.path] = answer
 
     def _read_each(self, paths: list[str], read: Callable[[str], None]) -> None:
         """Call `read` in threads. A file for which it fails is noted as unreadable."""

@@ -16,7 +16,7 @@ _STAGES = {
 
 
 @dataclass
-class Summary:
+class ExtractionSummary:
     """The counts and timings of one process's extraction."""
 
     rows: int

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dhd.base.errors import DhdError
 from dhd.media.fingerprints import Kind, look_at
 from dhd.media.formats import content_kind
-from dhd.media.pool import TIMEOUT_SECONDS, DecodePool, Task, WorkerDied
+from dhd.media.pool import TIMEOUT_SECONDS, DecodePool, Task
 from dhd.media.sampling import Clip, FrameSlot, MediaFile, error_reason
 from dhd.media.segments import (
     needed_seconds,
@@ -57,9 +57,7 @@ def read_frames(
     file_of = {clip.key: file for file in files for clip in file.clips}
 
     def decoded() -> Iterator[tuple[bytes, list[FrameSlot]]]:
-        for task, answer in pool.answers():
-            if isinstance(answer, WorkerDied):
-                raise _unreadable(task.files[0].path, answer.reason)
+        for _, answer in pool.answers():
             for key, reason in answer.failures.items():
                 raise _unreadable(file_of[key].path, reason)
             if warn:
@@ -69,7 +67,7 @@ def read_frames(
                     uses = [(key, place) for key, _ in uses for place in range(frames)]
                 yield pixels, uses
 
-    with _pool([*plan_tasks(files, frames, resizer, "av", 1)]) as pool:
+    with _pool(plan_tasks(files, frames, resizer, "av", 1)) as pool:
         yield decoded()
 
 
@@ -82,7 +80,7 @@ def _kind(path: str) -> Kind:
 
 def _durations(files: list[MediaFile]) -> dict[str, float]:
     """Of the videos that have segments."""
-    tasks: list[Task] = [
+    tasks = [
         DurationTask(path, needed)
         for path, kind, clips in files
         if kind == "video" and (needed := max(needed_seconds(c.start, c.end) for c in clips))
@@ -90,15 +88,13 @@ def _durations(files: list[MediaFile]) -> dict[str, float]:
     durations = {}
     with _pool(tasks) as pool:
         for task, answer in pool.answers():
-            if isinstance(answer, WorkerDied):
-                raise _unreadable(task.path, answer.reason)
             if isinstance(answer, str):
                 raise _unreadable(task.path, answer)
             durations[task.path] = answer
     return durations
 
 
-def _pool(tasks: list[Task]) -> DecodePool:
+def _pool(tasks: Sequence[Task]) -> DecodePool:
     return DecodePool(tasks, workers=1, timeout=TIMEOUT_SECONDS, backlog=4, keep_worker=True)
 
 

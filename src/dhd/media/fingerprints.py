@@ -53,7 +53,7 @@ def look_at(path: str, frames: int) -> Source:
 def fingerprint(path: str, source: Source, frames: int) -> int:
     kind = source.kind.encode()
     if source.kind == "frames":
-        return _hash_frames(sampled_frame_files(path, frames))
+        return hash_frames(sampled_frame_files(path, frames))
     with Path(path).open("rb") as file:
         if source.kind == "image" or source.size <= _WHOLE_FILE_BYTES:
             return hash64([kind, hashlib.file_digest(file, "sha256").digest()])
@@ -64,11 +64,7 @@ def fingerprint(path: str, source: Source, frames: int) -> int:
         return hash64(parts)
 
 
-def first_release_fingerprint(folder: str, frames: int) -> int:
-    return _hash_frames(sampled_frame_files(folder, frames, as_first_release=True))
-
-
-def _hash_frames(files: list[str]) -> int:
+def hash_frames(files: list[str]) -> int:
     return hash64([b"frames", *(Path(file).read_bytes() for file in files)])
 
 

@@ -34,27 +34,31 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
-def sampled_frame_files(folder: str, count: int, *, as_first_release: bool = False) -> list[str]:
-    """The frame at the middle of each of `count` equal parts of a frame folder.
+def middles(length: int, count: int) -> list[int]:
+    """Of `length` frames, those at the middles of `count` equal parts."""
+    return [(2 * i + 1) * length // (2 * count) for i in range(count)]
 
-    The first release took all images in natural order, and the keys of its caches depend on that.
-    """
+
+def frame_names(folder: str) -> list[str]:
     names = [n for n in os.listdir(folder) if is_image(n) and n[0] != "."]  # noqa: PTH208
     if not names:
         raise DhdError("the folder holds no images")
+    return names
+
+
+def sampled_frame_files(folder: str, count: int) -> list[str]:
+    names = frame_names(folder)
     # Parsing every name would take most of a rerun's time, and their few shapes mostly suffice.
     shapes = set("/".join(names).translate(_DIGITS_TO_ZERO).split("/"))
-    if not as_first_release and (
-        len({_DECIMAL.sub("#", shape) for shape in shapes}) > 1 or _CAMERA.search(names[0].lower())
-    ):
+    if len({_DECIMAL.sub("#", shape) for shape in shapes}) > 1 or _CAMERA.search(names[0].lower()):
         names = _colour_series(names)
     if len(shapes) == 1:
         names.sort()
-    elif as_first_release or "0.0" not in "/".join(shapes) or _dots_count(names):
+    elif "0.0" not in "/".join(shapes) or _dots_count(names):
         names.sort(key=natural_key)
     else:
         names.sort(key=_decimal_key)
-    return [f"{folder}/{names[(2 * i + 1) * len(names) // (2 * count)]}" for i in range(count)]
+    return [f"{folder}/{names[i]}" for i in middles(len(names), count)]
 
 
 def _dots_count(names: list[str]) -> bool:

@@ -10,9 +10,9 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from dhd.base.errors import DhdError
@@ -26,13 +26,6 @@ _TICK_SECONDS = 0.25
 _PIPE_BYTES = 1 << 20
 _START = "import sys; sys.path[:] = sys.argv[1:]; from dhd.media.worker import main; main()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-
-
-@dataclass(frozen=True)
-class WorkerDied:
-    """The answer for a task whose worker died."""
-
-    reason: str
 
 
 class _Worker:
@@ -103,7 +96,7 @@ class DecodePool:
 
     def __init__(
         self,
-        tasks: list[Task],
+        tasks: Sequence[Task],
         *,
         workers: int,
         timeout: float,
@@ -178,6 +171,7 @@ class DecodePool:
                     self._put((task, answer))
             keep = self._keep_worker
         except (EOFError, OSError, pickle.UnpicklingError):
+            assert task
             self._lose(task, worker)
         finally:
             with self._lock:
@@ -192,16 +186,16 @@ class DecodePool:
         except IndexError:
             return None
 
-    def _lose(self, task: Task | None, worker: _Worker) -> None:
+    def _lose(self, task: Task, worker: _Worker) -> None:
         if isinstance(task, DecodeTask) and len(task.files) > 1:  # find out which file it was
             for file in task.files:
                 self._tasks.appendleft(replace(task, files=[file]))
         elif worker.hung:
-            self._put((task, WorkerDied(f"the decoder made no progress for {self._timeout:g} s")))
+            self._put((task, task.failed(f"the decoder made no progress for {self._timeout:g} s")))
         else:
             status = worker.end()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            self._put((task, WorkerDied(f"the decoder crashed ({cause})")))
+            self._put((task, task.failed(f"the decoder crashed ({cause})")))
 
     def _put(self, answer: object) -> None:
         while not self._closed.is_set():

@@ -5,8 +5,8 @@ Workers resize to uint8; the encoder's device scales and normalises.
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 from PIL import Image
 
@@ -51,12 +51,6 @@ class Preprocessing:
             if not hasattr(values, "__len__") or len(values) != 3:
                 raise DhdError(f"{name} needs values for red, green and blue, not {values!r}.")
             object.__setattr__(self, name, [kind(value) for value in values])  # as JSON has them
-
-    def to_json(self) -> dict[str, Any]:
-        stored = asdict(self)
-        if not self.crop_rounds_down:  # identities of version 0.1 lack it, and must stay equal
-            del stored["crop_rounds_down"]
-        return stored
 
     @property
     def least_side(self) -> int:

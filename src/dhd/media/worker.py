@@ -85,6 +85,10 @@ class DecodeTask:
         message.cpu_seconds = time.process_time() - since
         yield message
 
+    def failed(self, reason: str) -> DecodedFrames:
+        """The answer in place of a worker that died."""
+        return DecodedFrames(failures={c.key: reason for file in self.files for c in file.clips})
+
 
 @dataclass(frozen=True)
 class DurationTask:
@@ -98,6 +102,9 @@ class DurationTask:
             yield video_duration(self.path, self.needed_seconds, heartbeat)
         except Exception as error:  # decoders raise anything
             yield error_reason(error)
+
+    def failed(self, reason: str) -> str:
+        return reason
 
 
 def video_duration(path: str, needed: float, heartbeat: Callable[[], None] = lambda: None) -> float:

@@ -19,7 +19,6 @@ from dhd.cache.layout import last_change
 from dhd.cache.reader import FeatureCache
 from dhd.encoders.base import Encoder
 from dhd.encoders.identity import Identity
-from dhd.encoders.legacy import may_be_read_differently
 from dhd.encoders.stored import embed_text, use_own_encoder
 from dhd.heads.base import Head, Lexicon, Words
 from dhd.heads.registry import BUILT_IN, find_head, head_name
@@ -232,7 +231,7 @@ class TrainedRun:
                 "hold imported features whose encoder is not named, and share no clip. dhd cannot "
                 "tell whether one encoder made both; if not, the results mean nothing."
             )
-        elif may_be_read_differently(self.identity, cache.identity):
+        elif self.identity.may_differ_unseen(cache.identity):
             doubt = (
                 "may have read their checkpoint with different activations, since version 0.1 "
                 "made one of them. To be sure, make the newer with `dhd extract --like` the older."

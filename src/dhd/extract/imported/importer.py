@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +18,15 @@ from dhd.cache.text import texts_of
 from dhd.cache.writer import write_blocks, write_timelines
 from dhd.encoders.choice import DEFAULT_FRAMES
 from dhd.encoders.encoder_set import EncoderSet
+from dhd.encoders.identity import Identity
+from dhd.encoders.names import canonical
 from dhd.extract.imported import arrays
 from dhd.extract.imported.arrays import Array
 from dhd.extract.imported.naming import match_rows, matches_any_row, no_array_error, without_ending
 from dhd.extract.settings import Settings
 from dhd.manifest.read_write import read_manifest
 from dhd.manifest.rows import Rows
+from dhd.media.frame_folders import middles
 
 _VALUES_PER_READ = 8 << 20
 
@@ -83,10 +86,9 @@ def import_features(
             stored = stack.enter_context(arrays.open_arrays(features))
             found = _from_file(rows, features, stored, key, frames, fps)
         encoders = EncoderSet(
-            settings,
+            _named_as_in(header.identity, settings) if header else settings,
             joined.identity if joined else None,
             has_image_encoder=settings.encoder is not None,
-            predates_probes=bool(header and header.identity.predates_probes),
         )
         identity = encoders.imported_identity(
             frames=found.frames, dim=found.dim, is_timeline=is_timeline
@@ -99,6 +101,15 @@ def import_features(
             )
         blocks = _with_progress(found.blocks, len(rows))
         return write_blocks(output, identity, rows, blocks, text, add=settings.add)
+
+
+def _named_as_in(stored: Identity, settings: Settings) -> Settings:
+    """The stored name of the same weights may also say how they are run."""
+    if not isinstance(given := settings.encoder, str):
+        return settings
+    name = canonical(given, stored.encoder, stored.weights)
+    text_name = name if settings.text_encoder == given else settings.text_encoder
+    return replace(settings, encoder=name, text_encoder=text_name)
 
 
 def _from_file(
@@ -155,7 +166,7 @@ def _from_one_array(rows: Rows, path: Path, array: Array, frames: int | None) ->
             f"({len(rows)}, dim), in its rows' order. For the frames of one take, pass --fps."
         )
     length, dim = shape[1] if len(shape) == 3 else 1, shape[-1]
-    chosen = _sample_uniformly(length, frames or length)
+    chosen = middles(length, frames or length)
     step = max(1, _VALUES_PER_READ // (max(length, len(chosen)) * dim))
 
     def blocks() -> Iterator[Block]:
@@ -202,7 +213,7 @@ def _from_named(
             with opened(name) as array:
                 for row in numbers:
                     if fps is None:
-                        chosen = _sample_uniformly(lengths[name], count)
+                        chosen = np.array(middles(lengths[name], count))
                     else:
                         chosen = segment_steps(
                             rows.start[row], rows.end[row], lengths[name], fps, count
@@ -246,11 +257,6 @@ def _check_segments(rows: Rows, numbers: list[int], name: str, seconds: float, f
                 f"{rows.source}, row {rows.lines[row]}: the segment lies outside {name!r}, which "
                 f"covers {seconds:.2f} s at {fps:g} features a second. Check the times and --fps."
             )
-
-
-def _sample_uniformly(length: int, count: int) -> NDArray[np.int64]:
-    """The middle frames of `count` equal parts."""
-    return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
 def _with_progress(blocks: Iterator[Block], total: int) -> Iterator[Block]:

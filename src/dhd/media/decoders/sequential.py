@@ -1,6 +1,7 @@
 """Decoding every frame in turn, for files with missing timestamps or damage."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -100,17 +101,12 @@ def _frames(
             yield from codec.decode(packet)
         except av.FFmpegError as error:
             damaged = True
-            try:
+            with suppress(av.FFmpegError):
                 yield from codec.decode(None)
-            except av.FFmpegError:
-                pass
-            finally:
-                codec.flush_buffers()
+            codec.flush_buffers()
             yield error
 
 
 def _readable(packets: Iterator[Packet]) -> Iterator[Packet]:
-    try:
+    with suppress(av.InvalidDataError):  # a file cut short ends here; an I/O error is not caught
         yield from packets
-    except av.InvalidDataError:  # a file cut short ends here; an I/O error is not caught
-        return
