@@ -1,8 +1,8 @@
 """What `dhd data label --assist` gains or loses on the narrations of EPIC_100_validation.csv.
 
-Labels are judged, and the narrations halved, as in labels.py. The prompt was chosen on the
-development half. That measure ignores particles, so those that a model loses are counted apart.
-The gain has a 95% interval from resampling narrations, and the p-value of an exact sign test.
+Labels are judged, and the narrations halved, as in labels.py. That measure ignores particles, so
+those that a model loses are counted apart. The gain has a 95% interval from resampling narrations,
+and the p-value of an exact sign test.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from benchmarks.data.labels import is_right
 from dhd.datasets.captions.agreement import label_captions
 from dhd.datasets.captions.answers import Answers
 from dhd.datasets.captions.assist import propose
-from dhd.datasets.captions.pipeline import chat_model
+from dhd.datasets.captions.chat import Chat
 
 
 def compare(name, texts, results, proposals, rows):
@@ -47,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations", type=argparse.FileType(encoding="utf-8"))
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--url", help="as --assist-url")
+    parser.add_argument("--url", default="http://localhost:8000/v1", help="as --assist-url")
     parser.add_argument("--development", action="store_true", help="not the held-out half")
     parser.add_argument("--answers", type=Path, default=Path("epic.answers.jsonl"))
     arguments = parser.parse_args()
@@ -57,11 +57,11 @@ def main():
     results = label_captions(list(rows))
     texts = [text for text in rows if zlib.crc32(text.encode()) % 2 != arguments.development]
     for model in arguments.models:
-        start = time.process_time()
-        answers = Answers(chat_model(model, arguments.url), arguments.answers)
+        start = time.monotonic()
+        answers = Answers(Chat(model, arguments.url), arguments.answers)
         proposals, dropped = propose(results, texts, answers)
         print(
-            f"{model}: {answers.asked} asked in {time.process_time() - start:.0f} s of CPU, "
+            f"{model}: {answers.asked} asked in {time.monotonic() - start:.0f} s, "
             f"{answers.cached} cached, {dropped} dropped"
         )
         for name, agreed in (("disputed", False), ("agreed", True)):

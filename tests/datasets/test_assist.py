@@ -1,29 +1,25 @@
-"""`dhd data label --assist`, against a server on loopback and with local models."""
+"""`dhd data label --assist`, against a server on loopback."""
 
 import csv
 import json
-import shutil
 import socket
-import string
 import threading
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dhd.base.errors import DhdError
 from dhd.manifest.table import write_table
 
 KEY = "sk-test-0123456789"
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIPE, MOVE, FOLD = "=C wipes the café table.", "C moves the bow and the violin.", "fold towel"
 TYPO, AGREED = "C opens the contanr.", "C opens the door."
 REPLIES = {
     "caption: he wipes the café table": "**Wipes | the table**.",
     "caption: he moves the bow and the violin": "<think>bow | no</think>\nmove | violin",
     "caption: fold towel": "Sure! The label is fold | towel",
-    "caption: he opens the contanr\nword: contanr": "container",
+    "caption: he opens the contanr": "open | container",
 }
 PLAIN = {
     WIPE: ("wipe", "café table", "disputed"),
@@ -46,12 +42,14 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         question = body["messages"][-1]["content"].partition("\nguesses")[0]
         self.server.seen.append((self.path, self.headers["Authorization"], body))
+        self.server.headers.append(str(self.headers))
         completion = {"choices": [{"message": {"content": self.server.replies.get(question)}}]}
         status, text, headers = self.server.fault(body) or (200, json.dumps(completion), {})
         if status is None:  # hangs up
             return
         with suppress(ConnectionError):
             self.send_response(status)
+            self.send_header("Content-Type", "application/json")
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
@@ -61,18 +59,32 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def server(dictionaries, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("DHD_ASSIST_KEY", KEY)
-    monkeypatch.setattr("dhd.datasets.captions.server_chat._PAUSES", (0, 0))
+@contextmanager
+def serving():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.replies, server.seen, server.fault = dict(REPLIES), [], lambda body: None
+        server.replies, server.fault = dict(REPLIES), lambda body: None
+        server.seen, server.headers = [], []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.flags = ("--assist", "first", "--assist-url", server.url)
-        threading.Thread(target=server.serve_forever, args=[0.005]).start()
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def server(dictionaries, monkeypatch):
+    pytest.importorskip("openai", reason="--assist needs the extra `label`")
+    monkeypatch.setenv("DHD_ASSIST_KEY", KEY)
+    monkeypatch.setattr("dhd.datasets.captions.chat._RETRIES", 1)
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def other_server():
+    """One that the user does not name."""
+    with serving() as server:
+        yield server
 
 
 @pytest.fixture
@@ -207,7 +219,7 @@ def test_an_earlier_review_takes_proposals_and_another_model_replaces_them(label
 
 def test_a_review_saved_while_the_model_answers_is_not_lost(label, server):
     label()
-    server.fault = lambda body: edit({MOVE: {"ok": "x"}}) if "word:" in str(body) else None
+    server.fault = lambda body: edit({MOVE: {"ok": "x"}}) if "contanr" in str(body) else None
     assert "o.review.csv was changed meanwhile" in label(*server.flags, fails=True)
     assert label(*server.flags)["assist"]["asked"] == 0
     assert outcomes() == ASSISTED | {MOVE: ("move", "bow", "reviewed")}
@@ -227,34 +239,110 @@ def test_a_reply_that_is_no_label_is_dropped(dictionaries):
     assert [reply for reply in replies if label_in(reply, caption) is not None] == []
 
 
-def test_a_reply_that_is_no_spelling_is_dropped(label, server):
-    for reply, dropped in (("door", 2), ("contanir", 2), ("a container", 2), ("Contanr.", 1)):
-        server.replies["caption: he opens the contanr\nword: contanr"] = reply
-        summary = label("--assist", reply, "--assist-url", server.url)
-        assert (outcomes()[TYPO], summary["assist"]["dropped"]) == (PLAIN[TYPO], dropped)
+@pytest.mark.parametrize(
+    ("noun", "dropped"), [("door", 2), ("contanir", 2), ("big container", 2), ("Contanr.", 1)]
+)
+def test_a_reply_that_is_no_spelling_changes_nothing(label, server, noun, dropped):
+    server.replies["caption: he opens the contanr"] = f"open | {noun}"
+    summary = label(*server.flags)
+    assert (outcomes()[TYPO], summary["assist"]["dropped"]) == (PLAIN[TYPO], dropped)
+
+
+def test_a_misspelt_verb_is_mended_by_its_lemma(server, tmp_path):
+    from dhd.datasets.captions.agreement import CaptionLabels
+    from dhd.datasets.captions.answers import Answers
+    from dhd.datasets.captions.assist import propose
+    from dhd.datasets.captions.chat import Chat
+
+    typos = {"deops": "drop", "plavces": "place", "cpovers": "cover", "passese": "pass"}
+    results = {f"he {t} the cup": CaptionLabels((t, "cup"), (t, "cup"), ()) for t in typos}
+    server.replies = {f"caption: he {t} the cup": f"{verb} | cup" for t, verb in typos.items()}
+    proposals, _ = propose(results, results, Answers(Chat("m", server.url), tmp_path / "a"))
+    assert [(p.label, p.spellings) for p in proposals.values()] == [
+        ((verb, "cup"), ((typo, verb),)) for typo, verb in typos.items()
+    ]
+
+
+def completion(content, reason="stop"):
+    choice = {"message": {"content": content}, "finish_reason": reason}
+    return 200, json.dumps({"choices": [choice]}), {}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        completion(None),
+        completion("<think>hm</think> "),
+        completion("<think>move | bow, or", "length"),
+        (400, "content_filter", {}),
+    ],
+)
+def test_an_empty_or_failed_reply_is_asked_again(label, server, answer):
+    server.fault = about("violin", answer)
+    assert label(*server.flags)["assist"] == {"asked": 4, "cached": 0, "dropped": 2}
+    server.fault = about("violin", completion([{"type": "text", "text": "move | violin"}]))
+    assert label(*server.flags)["assist"] == {"asked": 1, "cached": 3, "dropped": 1}
+    assert outcomes() == ASSISTED
+
+
+def test_answers_to_an_earlier_prompt_stay_in_the_file(label, server, tmp_path):
+    earlier = {"model": "first", "question": "word: contanr", "reply": "", "key": "0" * 32}
+    (file := tmp_path / "o.answers.jsonl").write_text(json.dumps(earlier | {"format_version": 1}))
+    before = file.read_text()
+    label(*server.flags)
+    assert outcomes() == ASSISTED
+    assert file.read_text().startswith(before + "\n")
+
+
+@pytest.mark.parametrize("key", [KEY, ""])
+def test_only_its_own_key_is_sent_and_only_to_the_named_server(
+    label, server, other_server, monkeypatch, key
+):
+    monkeypatch.setenv("DHD_ASSIST_KEY", key)
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "secret")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "api-key: secret\nauthorization: secret")
+    for name in ("OPENAI_BASE_URL", "http_proxy", "HTTP_PROXY"):
+        monkeypatch.setenv(name, other_server.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    server.fault = about("towel", (307, "", {"Location": f"{other_server.url}/chat/completions"}))
+    assert "follows no redirect" in label(*server.flags, fails=True)
+    assert {sent for _, sent, _ in server.seen} == {f"Bearer {key}" if key else None}
+    assert "secret" not in "".join(server.headers)
+    assert not other_server.seen
+
+
+def test_a_key_goes_unencrypted_only_to_loopback(label, server, monkeypatch):
+    monkeypatch.setattr("dhd.datasets.captions.chat._LOOPBACK", ())  # the server counts as remote
+    assert "unencrypted" in label(*server.flags, fails=True)
+    monkeypatch.delenv("DHD_ASSIST_KEY")
+    assert "unencrypted" in label(*server.flags[:-1], f"{server.url}?key={KEY}", fails=True)
+    assert not server.seen
+    label(*server.flags)
+    assert outcomes() == ASSISTED
 
 
 @pytest.mark.parametrize(
     ("answer", "tries", "message"),
     [
-        ((401, json.dumps({"error": {"message": f"Bad {KEY}"}}), {}), 1, "'Bad [key]'. Put a"),
-        ((429, "slow down", {"Retry-After": "0"}), 3, "rate limit"),
-        ((429, "tomorrow", {"Retry-After": "86400"}), 1, "rate limit"),
-        ((503, "<html>", {"Retry-After": "soon"}), 3, "answered 503"),
-        ((307, "", {"Location": "/elsewhere"}), 1, "redirects to '/elsewhere'"),
-        ((200, "<html>", {}), 1, "is no chat completion"),
-        ((200, '{"choices": []}', {}), 1, "is no chat completion"),
-        ((200, " " * 2**21, {}), 1, "over 1 MB"),
-        ((None, "", {}), 3, "cannot be reached"),
+        ((401, f"Bad {KEY}", {}), 1, "'Bad [key]'. Put a"),
+        ((429, "slow down", {"Retry-After": "0.01"}), 2, "rate limit"),
+        ((503, "<html>", {"Retry-After": "0.01"}), 2, "answered 503"),
+        ((200, "<html>", {}), 1, "no chat completion"),
+        ((200, '{"choices": []}', {}), 1, "no chat completion"),
+        ((None, "", {}), 2, "gave no reply"),
     ],
-    ids=range(9),
+    ids=range(6),
 )
-def test_a_failing_server_loses_no_answer(label, server, tmp_path, answer, tries, message):
-    server.fault = about("towel", answer)
+def test_a_failing_server_loses_no_answer(
+    label, server, tmp_path, monkeypatch, answer, tries, message
+):
+    server.fault = about("contanr", answer)
+    monkeypatch.setattr("dhd.datasets.captions.answers._AT_ONCE", 1)
     error = label(*server.flags, fails=True)
     assert message in error and "are kept in o.answers.jsonl" in error
     assert not (tmp_path / "o.csv").exists()
-    assert {path for path, *_ in server.seen} == {"/v1/chat/completions"}
     server.fault = lambda body: None
     label(*server.flags)
     assert outcomes() == ASSISTED
@@ -262,25 +350,26 @@ def test_a_failing_server_loses_no_answer(label, server, tmp_path, answer, tries
 
 
 def test_a_slow_server_and_none(label, server, monkeypatch):
-    monkeypatch.setattr("dhd.datasets.captions.server_chat._REPLY_SECONDS", 0.05)
+    monkeypatch.setattr("dhd.datasets.captions.chat._RETRIES", 0)
+    monkeypatch.setattr("dhd.datasets.captions.chat._TIMEOUT_SECONDS", 0.05)
     done = threading.Event()
     server.fault = lambda body: done.wait(30) and None
-    assert "gave no reply in 0.05 seconds" in label(*server.flags, fails=True)
+    assert "timed out" in label(*server.flags, fails=True)
     done.set()
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1?key={KEY}"
-        assert "cannot be reached" in label("--assist", "first", "--assist-url", url, fails=True)
+        assert "refused" in label("--assist", "first", "--assist-url", url, fails=True)
 
 
 def test_refusals_that_need_not_stop_the_command(label, server):
-    limits = [(429, "", {})]
+    limits = [(429, "", {"Retry-After": "0.01"})]
 
     def fault(body):
         for option in ("temperature", "max_tokens"):
             if option in body:
                 return 400, f"Unsupported parameter: '{option}'", {}
-        return limits.pop() if limits else about("towel", (400, "content_filter", {}))(body)
+        return limits.pop() if limits else None
 
     server.fault = fault
     label(*server.flags)
@@ -292,13 +381,13 @@ def test_ctrl_c_keeps_the_reply_that_is_under_way(label, server, monkeypatch):
     asked, waiting = threading.Event(), threading.Event()
     server.fault = lambda body: asked.set() or (waiting.wait(30) and None)
 
-    def interrupted(task):  # a real signal would race with the threads on a busy machine
+    def interrupted(*_):  # a real signal would race with the threads on a busy machine
         asked.wait(30)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("dhd.datasets.captions.server_chat._AT_ONCE", 1)
-        patch.setattr("dhd.base.progress.log.info", lambda s, *_: "Waiting" in s and waiting.set())
+        patch.setattr("dhd.datasets.captions.answers._AT_ONCE", 1)
+        patch.setattr("dhd.base.progress.log.info", lambda s, *_: "kept" in s and waiting.set())
         patch.setattr(Future, "result", interrupted)
         assert "Aborted" in label(*server.flags, fails=True)
     assert label(*server.flags)["assist"] == {"asked": 2, "cached": 1, "dropped": 1}
@@ -310,8 +399,7 @@ def test_bad_flags_and_files_are_refused_before_any_question(label, server, tmp_
         (("--assist", server.url), "address to --assist-url"),
         (("--assist", "m", "--assist-url", server.url.removeprefix("http://")), "whole address"),
         (("--assist", "m", "--assist-url", server.url.replace("//", f"//a:{KEY}@")), "a login"),
-        ((*server.flags, "--device", "cpu"), "--device is for a local model"),
-        (("--assist", "./absent"), "is not a folder"),
+        (("--assist", "local/model"), "transformers serve"),
     ]:
         assert message in label(*flags, fails=True)
     write_table("o.review.csv", ["text", "condition", "object"], [[FOLD, "fold", "cloth"]])
@@ -319,127 +407,3 @@ def test_bad_flags_and_files_are_refused_before_any_question(label, server, tmp_
     monkeypatch.setenv("DHD_ASSIST_KEY", f"{KEY}\nmore")
     assert "DHD_ASSIST_KEY has a space" in label(*server.flags, fails=True)
     assert not server.seen
-
-
-@pytest.fixture(scope="module")
-def tiny_chat(tmp_path_factory):
-    """A seeded Llama that reads letters."""
-    import torch
-    from tokenizers import Tokenizer, models
-    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
-
-    folder = tmp_path_factory.mktemp("chat")
-    letters = {letter: i for i, letter in enumerate(["<end>", *string.ascii_lowercase])}
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = LlamaConfig(
-        vocab_size=len(letters), num_hidden_layers=2, initializer_range=0.5, eos_token_id=0, **sizes
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        LlamaForCausalLM(config).save_pretrained(folder)
-    PreTrainedTokenizerFast(
-        tokenizer_object=Tokenizer(models.BPE(letters, [])),
-        eos_token="<end>",
-        chat_template="{% for m in messages %}{{ m.content }}<end>{% endfor %}",
-    ).save_pretrained(folder)
-    return folder
-
-
-def test_batches_on_a_shared_prompt_reply_as_single_prompts_do(tiny_chat, monkeypatch):
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    from dhd.datasets.captions import local_chat
-    from dhd.datasets.captions.answers import Prompt
-
-    monkeypatch.setattr(local_chat, "cpu_has", lambda _: False)  # bfloat16 rounds by batch size
-    monkeypatch.setattr(local_chat, "_BATCH", 2)
-    monkeypatch.setattr(local_chat, "_TOKENIZED_AT_ONCE", 4)
-    prompt, questions = Prompt("task", {"in": "out"}), ["cut", "opendoor", "mix", "fry", "x"]
-    replies = {}
-    local_chat.LocalChat(str(tiny_chat), "cpu").ask(prompt, questions, replies.__setitem__)
-    tokenizer = AutoTokenizer.from_pretrained(tiny_chat)
-    model = AutoModelForCausalLM.from_pretrained(tiny_chat)
-    for question in questions:
-        tokens = tokenizer.apply_chat_template(prompt.messages(question), return_tensors="pt")
-        written = model.generate(**tokens, max_new_tokens=16)[0, tokens["input_ids"].shape[1] :]
-        assert replies[question] == tokenizer.decode(written, skip_special_tokens=True)
-    assert len(set(replies.values())) > 2
-
-
-def test_weights_in_shards_are_checked_too(tiny_chat, tmp_path):
-    from transformers import AutoModelForCausalLM
-
-    from dhd.datasets.captions.answers import Prompt
-    from dhd.datasets.captions.local_chat import LocalChat
-
-    folder = shutil.copytree(tiny_chat, tmp_path / "model", ignore=lambda *_: ["model.safetensors"])
-    AutoModelForCausalLM.from_pretrained(tiny_chat).save_pretrained(folder, max_shard_size="10KB")
-    whole, sharded = {}, {}
-    for source, replies in ((tiny_chat, whole), (folder, sharded)):
-        LocalChat(str(source), "cpu").ask(Prompt("task", {}), ["cut"], replies.__setitem__)
-    assert sharded["cut"] == whole["cut"]
-    index, shard = folder / "model.safetensors.index.json", min(folder.glob("model-*"))
-    index.write_text(index.read_text().replace(shard.name, shard.rename(folder / "a.bin").name))
-    with pytest.raises(DhdError, match="unpickles nothing"):
-        LocalChat(str(folder), "cpu").ask(Prompt("task", {}), ["cut"], print)
-
-
-def test_a_local_models_babble_is_dropped_and_new_weights_are_asked_anew(
-    label, tiny_chat, tmp_path
-):
-    weights = shutil.copytree(tiny_chat, tmp_path / "model") / "model.safetensors"
-    assert label("--assist", "model")["assist"] == {"asked": 4, "cached": 0, "dropped": 4}
-    assert outcomes() == PLAIN
-    assert label("--assist", "model")["assist"]["cached"] == 4
-    weights.write_bytes(b"other")
-    assert "could not be downloaded or loaded" in label("--assist", "model", fails=True)
-
-
-@pytest.mark.parametrize(
-    ("config", "deleted", "message"),
-    [
-        ({}, "model.safetensors", "unpickles nothing"),
-        ({"transformers_weights": "adapter_model.bin"}, None, "unpickles nothing"),
-        ({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, None, "custom code"),
-        ({"num_hidden_layers": 3}, None, "never runs on random ones"),
-        ({}, "chat_template.jinja", "no chat template"),
-    ],
-)
-def test_unfit_folders_are_refused(tiny_chat, tmp_path, config, deleted, message):
-    from dhd.datasets.captions.answers import Prompt
-    from dhd.datasets.captions.local_chat import LocalChat
-
-    folder = shutil.copytree(tiny_chat, tmp_path / "model")
-    (folder / "own.py").write_text("raise SystemExit('the code ran')")
-    (folder / "pytorch_model.bin").touch()
-    file = folder / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | config))
-    if deleted:
-        (folder / deleted).unlink()
-    with pytest.raises(DhdError, match=message):
-        LocalChat(str(folder), "cpu").ask(Prompt("task", {}), ["cut"], print)
-
-
-@pytest.fixture
-def small_model():
-    """Only this download may skip the test, and none of dhd's own loading."""
-    from huggingface_hub import hf_hub_download
-
-    try:
-        hf_hub_download(SMALL_MODEL, "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"{SMALL_MODEL} could not be downloaded: {error}")
-    return SMALL_MODEL
-
-
-def test_a_real_small_model(label, small_model):
-    write_table("m.csv", ["text"], [[FOLD], [MOVE], [AGREED]])
-    label()
-    edit({MOVE: {"object": "violin"}})
-    assert label("--assist", small_model)["assist"] == {"asked": 1, "cached": 0, "dropped": 0}
-    assert outcomes() == {
-        FOLD: ("fold", "towel", "model-labelled"),
-        MOVE: ("move", "violin", "reviewed"),
-        AGREED: PLAIN[AGREED],
-    }
-    assert records("o.review.csv")[FOLD]["proposer"] == f"model-labelled by {SMALL_MODEL}"

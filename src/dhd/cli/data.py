@@ -1,12 +1,14 @@
 """`dhd data`: import, label, split and describe data sets."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from dhd.cli.common import PATH, device_option, json_option, print_json, print_table
+from dhd.base.errors import DhdError
+from dhd.cli.common import PATH, json_option, print_json, print_table
 
 
 def _checked_output(context: click.Context, option: click.Parameter, path: Path) -> Path:
@@ -74,13 +76,11 @@ def sth_com(source: Path, output: Path, media: Path | None, as_json: bool) -> No
 @click.option("--annotations", type=PATH, help="The folder of EPIC_100_*.csv.  [default: SOURCE]")
 @_media_option
 @json_option
-def epic(
-    source: Path, output: Path, annotations: Path | None, media: Path | None, as_json: bool
-) -> None:
+def epic(output: Path, as_json: bool, **options: Any) -> None:
     """EPIC-KITCHENS-100, or EK100-com if SOURCE holds its {train,val,test}_pairs.json."""
     from dhd.datasets.importers.epic import import_epic
 
-    _finish_import(import_epic(source, annotations=annotations, media=media), output, as_json)
+    _finish_import(import_epic(**options), output, as_json)
 
 
 @import_.command()
@@ -88,6 +88,7 @@ def epic(
 @_output_option
 @click.option(
     "--window",
+    "window_seconds",
     default=4.0,
     show_default=True,
     metavar="SECONDS",
@@ -100,16 +101,11 @@ def epic(
     help="Point at the ready-made features in features/NAME, for `dhd cache import`.",
 )
 @json_option
-def egoexo(
-    source: Path, output: Path, window: float, prefer_448: bool, features: str | None, as_json: bool
-) -> None:
+def egoexo(output: Path, as_json: bool, **options: Any) -> None:
     """Ego-Exo4D's atomic descriptions, as captioned clips to label and split."""
     from dhd.datasets.importers.egoexo import import_egoexo
 
-    imported = import_egoexo(
-        source, window_seconds=window, prefer_448=prefer_448, features=features
-    )
-    _finish_import(imported, output, as_json)
+    _finish_import(import_egoexo(**options), output, as_json)
 
 
 @data.command()
@@ -131,8 +127,8 @@ def egoexo(
 @click.option(
     "--assist",
     metavar="MODEL",
-    help="A chat model that proposes labels for disputed captions and spellings for unknown "
-    "words: a transformers hub name or folder, or its name at --assist-url.",
+    help="The name at --assist-url of a chat model, which proposes labels for captions that are "
+    "disputed or may be misspelt.",
 )
 @click.option(
     "--assist-url",
@@ -140,36 +136,22 @@ def egoexo(
     help="An OpenAI-compatible address that serves MODEL, such as http://localhost:8000/v1. "
     "A key is read from DHD_ASSIST_KEY.",
 )
-@device_option
 @json_option
-def label(
-    manifest: Path,
-    output: Path,
-    review: Path | None,
-    second: str,
-    keep_words: Path | None,
-    assist: str | None,
-    assist_url: str | None,
-    device: str | None,
-    as_json: bool,
-) -> None:
+def label(as_json: bool, **options: Any) -> None:
     """Turn the captions in `text` or `narration` into `condition` and `object`.
 
     Captions on which two labellers disagree go to NAME.review.csv. Edit it in a spreadsheet and
     run the same command again.
     """
+    needs = ["spacy", "spellchecker", "symspellpy", *(["openai"] if options["assist"] else [])]
+    if missing := [name for name in needs if find_spec(name) is None]:
+        raise DhdError(
+            f"Labelling needs {', '.join(missing)}. Install dhd's extra `label`: "
+            "pip install '.[label]' in its checkout."
+        )
     from dhd.datasets.captions.pipeline import label_manifest
 
-    summary = label_manifest(
-        manifest,
-        output,
-        review=review,
-        second=second,
-        keep_words=keep_words,
-        assist=assist,
-        assist_url=assist_url,
-        device=device,
-    )
+    summary = label_manifest(**options)
     if as_json:
         print_json(summary)
         return
@@ -180,10 +162,10 @@ def label(
             by_model, **summary
         )
     )
-    if assist:
+    if "assist" in summary:
         click.echo(
             "The model gave {asked:,} new replies and {cached:,} were cached. {dropped:,} were no "
-            "label or spelling, and are dropped.".format(**summary["assist"])
+            "label, and are dropped.".format(**summary["assist"])
         )
     click.echo(f"{len(summary['corrections']):,} spelling corrections: {summary['spelling_file']}")
     if by_model or summary["disputed"]:
@@ -210,15 +192,7 @@ def label(
     help="Where groups allow too few unseen pairs, leave the rows in the way without a split.",
 )
 @json_option
-def split(
-    manifest: Path,
-    output: Path,
-    seed: int,
-    group_by: tuple[str, ...],
-    train_share: float,
-    drop_conflicts: bool,
-    as_json: bool,
-) -> None:
+def split(manifest: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Make train, val and test splits that hold out a third of the pairs."""
     from dhd.base.files import refuse_overwrite
     from dhd.datasets.splits import split_rows
@@ -233,9 +207,7 @@ def split(
     table = read_manifest_table(manifest)
     refuse_overwrite([output], pair_lists_named(table))
     rows = rows_of(table, replacing=("split",))
-    splits = split_rows(
-        rows, seed=seed, group_by=group_by, train_share=train_share, drop_conflicts=drop_conflicts
-    )
+    splits = split_rows(rows, **options)
     rewrite_manifest(table, output, {"split": splits})
     _print_stats(describe(replace(rows, split=splits)), as_json)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,18 @@ from dhd.base.errors import DhdError, some
 from dhd.base.files import refuse_overwrite
 from dhd.base.locks import file_version
 from dhd.base.progress import log
+from dhd.datasets.captions.agreement import CaptionLabels, label_captions
+from dhd.datasets.captions.answers import Answers
+from dhd.datasets.captions.assist import current_proposals
+from dhd.datasets.captions.labels import MODEL_LABELLED
+from dhd.datasets.captions.review import (
+    caption_key,
+    decisions_in,
+    is_edited,
+    read_review,
+    write_review,
+)
+from dhd.datasets.captions.sentences import MAX_CHARACTERS
 from dhd.manifest.lists import read_words
 from dhd.manifest.read_write import (
     CAPTION_NAMES,
@@ -21,11 +32,9 @@ from dhd.manifest.read_write import (
 from dhd.manifest.table import Table, write_table
 
 if TYPE_CHECKING:
-    from dhd.datasets.captions.agreement import CaptionLabels
-    from dhd.datasets.captions.answers import Chat
+    from dhd.datasets.captions.chat import Chat
 
 STATUS = "label_status"
-_NEEDS = ("spacy", "spellchecker", "symspellpy")
 
 
 def label_manifest(
@@ -37,22 +46,9 @@ def label_manifest(
     keep_words: Path | None = None,
     assist: str | None = None,
     assist_url: str | None = None,
-    device: str | None = None,
 ) -> dict[str, Any]:
     """Returns a summary. Every file is read and checked before any caption is parsed."""
-    if missing := [name for name in _NEEDS if find_spec(name) is None]:
-        raise DhdError(
-            f"Labelling needs {', '.join(missing)}. Install dhd's extra `label`: "
-            "pip install '.[label]' in its checkout."
-        )
-    from dhd.datasets.captions.agreement import label_captions
-    from dhd.datasets.captions.answers import Answers
-    from dhd.datasets.captions.assist import current_proposals
-    from dhd.datasets.captions.labels import MODEL_LABELLED
-    from dhd.datasets.captions.review import caption_key, is_edited, read_review, write_review
-    from dhd.datasets.captions.sentences import MAX_CHARACTERS
-
-    chat = chat_model(assist, assist_url, device)
+    chat = None if assist is None and assist_url is None else _chat(assist or "", assist_url)
     own_file = output.with_name(f"{output.stem}.review.csv")
     versions = {path: path.is_file() and file_version(path) for path in (own_file, output)}
     table = read_manifest_table(manifest, needs="text")
@@ -141,21 +137,15 @@ def label_manifest(
     return summary
 
 
-def chat_model(model: str | None, address: str | None, device: str | None = None) -> "Chat | None":
-    """The model that --assist and its flags name, if any. Nothing is loaded or sent yet."""
-    if device is not None and (model is None or address is not None):
-        raise DhdError("--device is for a local model that --assist names. Leave it out.")
-    if model is None and address is None:
-        return None
-    if not (model := (model or "").strip()) or "://" in model:
-        raise DhdError("Give the model's name to --assist, and a server's address to --assist-url.")
-    if address is not None:
-        from dhd.datasets.captions.server_chat import ServerChat
+def _chat(model: str, address: str | None) -> "Chat":
+    from dhd.datasets.captions.chat import Chat  # its client is slow to import
 
-        return ServerChat(model, address)
-    from dhd.datasets.captions.local_chat import LocalChat
-
-    return LocalChat(model, device)
+    if not model.strip() or "://" in model or address is None:
+        raise DhdError(
+            "Give the model's name to --assist, and its server's address to --assist-url. For a "
+            "local model, `transformers serve MODEL` listens at http://localhost:8000/v1."
+        )
+    return Chat(model.strip(), address)
 
 
 def _caption_column(table: Table) -> str:
@@ -176,8 +166,6 @@ def _merged(old: Sequence[str], new: Sequence[str] | None) -> Sequence[str]:
 
 
 def _checked_decisions(review: Table, captions: set[str]) -> dict[str, tuple[str, str]]:
-    from dhd.datasets.captions.review import decisions_in
-
     decided = decisions_in(review)
     unknown = [index for key, (_, index) in decided.items() if key not in captions]
     if unknown:
@@ -192,7 +180,7 @@ def _checked_decisions(review: Table, captions: set[str]) -> dict[str, tuple[str
 
 
 def _corrections(
-    results: "dict[str, CaptionLabels]", samples: Counter[str]
+    results: dict[str, CaptionLabels], samples: Counter[str]
 ) -> list[tuple[str, str, int, str]]:
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], str] = {}
