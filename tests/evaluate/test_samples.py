@@ -144,25 +144,27 @@ def test_every_layout_gives_the_same_figures(ask, run, cache, scores, test_rows,
     own, wanted = scores[test_rows], run.evaluate().to_json()
     names = [f"{c} {o}" for c in CONDITIONS for o in OBJECTS]
     flat, backwards = own.reshape(len(own), -1), own[:, ::-1]
-    condition = [4 - CONDITIONS.index(cache.rows.condition[row]) for row in test_rows]
     torch.save({"logits": torch.from_numpy(flat)}, tmp_path / "flat.pt")
-    words = {"scores": torch.from_numpy(backwards.copy()), "verbs": list(CONDITIONS[::-1])}
+    words = {"scores": torch.from_numpy(backwards.copy()), "conditions": list(CONDITIONS[::-1])}
     torch.save(words | {"epoch": 3}, tmp_path / "lists.pt")
-    clips = {"path": [f"/elsewhere/{Path(cache.rows.path[n]).name}" for n in test_rows[::-1]]}
-    np.savez(tmp_path / "clips.npz", own[::-1], start=cache.rows.start[test_rows[::-1]], **clips)
+    clips = {"path": [cache.rows.path[n] for n in test_rows[::-1]], "scores": own[::-1]}
+    np.savez(tmp_path / "clips.npz", start=cache.rows.start[test_rows[::-1]], **clips)
+    moved = [f"D:\\clips\\{Path(cache.rows.path[n]).name}" for n in test_rows]
+    np.savez(tmp_path / "moved.npz", scores=own, path=moved)
+    np.savez(tmp_path / "rows.npz", scores=own[::-1], rows=test_rows[::-1])
     np.save(tmp_path / "all.npy", scores)
     np.savez_compressed(
-        tmp_path / "named.npz", scores=backwards, attrs=[c.upper() for c in CONDITIONS[::-1]]
+        tmp_path / "named.npz", scores=backwards, Conditions=[c.upper() for c in CONDITIONS[::-1]]
     )
-    np.savez(tmp_path / "labelled.npz", scores=backwards, condition=condition)
     np.savez(tmp_path / "pairs.npz", scores=flat[:, ::-1], pairs=names[::-1])
     np.savez(tmp_path / "ids.npz", scores=own[::-1], id=[f"clip{n}" for n in test_rows[::-1]])
     with h5py.File(tmp_path / "words.h5", "w") as file:
         file["scores"], file["conditions"] = backwards.astype(">f8"), list(CONDITIONS[::-1])
     rows = [
-        [f"clip{n}", *map(repr, line.tolist())] for n, line in zip(test_rows, flat, strict=True)
+        [f"clip{n}", str(OBJECTS.index(cache.rows.object[n])), *map(repr, line.tolist())]
+        for n, line in zip(test_rows, flat, strict=True)
     ]
-    table = [["ID", *(name.replace(" ", "_").title() for name in names)], *rows[::-1]]
+    table = [["ID", "Noun", *(name.replace(" ", "_").title() for name in names)], *rows[::-1]]
     text = "\n".join(";".join(row).replace(".", ",") for row in table)
     (tmp_path / "table.csv").write_text(f"My model\n\n{text}")
     for file in sorted(tmp_path.iterdir()):
@@ -173,8 +175,8 @@ def test_every_layout_gives_the_same_figures(ask, run, cache, scores, test_rows,
 
 
 def test_scores_that_look_mistaken_get_a_warning(cli, scores, test_rows, home, tmp_path):
-    def warnings(values, **more):
-        np.savez(tmp_path / "s.npz", scores=values, **more)
+    def warnings(values):
+        np.savez(tmp_path / "s.npz", scores=values)
         printed = cli("eval", "--scores", tmp_path / "s.npz", "--manifest", home / "m.csv").stderr
         return " ".join(printed.split()).partition("Warning")[2]
 
@@ -184,7 +186,6 @@ def test_scores_that_look_mistaken_get_a_warning(cli, scores, test_rows, home, t
     assert "Rescale" in warnings(own * 1e4)
     assert "tells objects no better than chance" in warnings(own[:, :, ::-1])
     assert "conditions and objects" in warnings(np.random.default_rng(0).permutation(own))
-    assert "not read: 'classes'" in warnings(own, classes=OBJECTS)
 
 
 def test_scores_that_do_not_fit_are_refused(cli, run, cache, scores, test_rows, home, tmp_path):
@@ -193,7 +194,12 @@ def test_scores_that_do_not_fit_are_refused(cli, run, cache, scores, test_rows, 
     spoilt[3] = np.nan
     verbs = [cache.rows.condition[row] for row in test_rows]
     for arrays, message in [
-        ({"scores": own, "verb": verbs[::-1]}, "has the condition"),
+        ({"scores": own, "condition": verbs[::-1]}, "has the condition"),
+        ({"scores": own, "condition": ["other"] * 70}, "has the condition"),
+        ({"scores": own, "condition": [4 - CONDITIONS.index(v) for v in verbs]}, "not the manif"),
+        ({"scores": own, "verbs": CONDITIONS[::-1]}, "does not know: 'verbs'"),
+        ({"scores": own, "path": ["/elsewhere/a.mp4"] * 70}, "has the path"),
+        ({"scores": own, "rows": test_rows + 1000}, "must hold row numbers"),
         ({"scores": own, "condition": CONDITIONS}, "5 entries for 70 samples"),
         ({"scores": own, "id": [f"clip{test_rows[0]}"] * 70}, "more than once"),
         ({"scores": own, "start": np.full(70, 1e6)}, "has the start"),
@@ -202,7 +208,7 @@ def test_scores_that_do_not_fit_are_refused(cli, run, cache, scores, test_rows, 
         ({"scores": own[:, 1:]}, "has 4 x 6 scores a sample"),
         ({"scores": own[:, 0, 0]}, "Save them as"),
         ({"scores": spoilt}, "sample 3 (counted from 0)"),
-        ({"a": own, "b": own}, "no array named scores"),
+        ({"conditions": CONDITIONS, "objects": OBJECTS}, "no array named scores"),
         ({"scores": own[:, 0], "pairs": [f"close {o}" for o in OBJECTS]}, "lacks the scores of"),
         ({"scores": own, "objects": ["book"] * 6}, "twice"),
         ({"scores": own, "object": np.arange(70) % 6}, "not the manifest's"),

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from dhd.base.progress import log
-from dhd.evaluate.evaluation import Evaluation, Summary, evaluate
+from dhd.evaluate.evaluation import Evaluation, MetricOptions, evaluate
 from dhd.manifest.in_memory import ManifestSource
 from dhd.retrieve.arguments import listed_words
 from dhd.retrieve.inputs import Input
@@ -107,7 +107,7 @@ class Run(TrainedRun):
             retrieval=retrieval,
             drop_eps=drop_eps,
             save_scores=save_scores,
-            summary=Summary(protocol, by, ci, group_by, predictions),
+            options=MetricOptions(protocol, by, ci, group_by, predictions),
         )
 
     def predict(

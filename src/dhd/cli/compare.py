@@ -13,7 +13,13 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.eval import FIGURE_TITLES, describe_resampling, group_by_option, protocol_options
+from dhd.cli.eval import (
+    FIGURE_TITLES,
+    describe_resampling,
+    group_by_option,
+    percent,
+    protocol_options,
+)
 
 
 @click.command()
@@ -63,8 +69,7 @@ def compare(
 
 def _cells(result: dict[str, Any], figure: str) -> list[str]:
     a, b, lead = (result[key][figure] for key in ("a", "b", "difference"))
-    cells = ["undefined" if value is None else f"{value:.2f}" for value in (a, b)]
-    cells.append("undefined" if lead is None else f"{lead:+.2f}")
+    cells = [percent(a), percent(b), "undefined" if lead is None else f"{lead:+.2f}"]
     if (interval := result["difference"]["ci"][figure]) is None:
         return [*cells, "undefined", ""]
     verdict = "within noise" if result["within_noise"][figure] else "A" if lead > 0 else "B"

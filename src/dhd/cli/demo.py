@@ -1,7 +1,8 @@
 """`dhd demo`."""
 
+import io
 import shlex
-from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,27 +17,6 @@ if TYPE_CHECKING:
 _ENCODER = "timm:resnet18.a1_in1k"
 _QUERY, _QUERY_PAIR = "lifting the mug", ("lift", "mug")
 _FRAMES, _EPOCHS, _HITS = 4, 100, 5
-
-
-class _Narrator:
-    """Prints each step with the command that does it. Under --json it is silent."""
-
-    def __init__(self, is_silent: bool) -> None:
-        self._is_silent, self._steps = is_silent, 0
-
-    def step(self, title: str, *command: object, unquoted: str = "") -> None:
-        self._steps += 1
-        self.say("\n" + click.style(f"{self._steps}. {title}", bold=True))
-        if command:
-            self.say(click.style(f"$ dhd {shlex.join(map(str, command))}{unquoted}", fg="cyan"))
-
-    def say(self, *lines: str) -> None:
-        if not self._is_silent:
-            click.echo("\n".join(lines))
-
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        if not self._is_silent:
-            print_table(header, rows)
 
 
 @click.command()
@@ -64,96 +44,101 @@ def demo(folder: Path, encoder: str, device: str | None, as_json: bool) -> None:
         choose_device(device)
     prepare_folder(folder)
     cache, run_folder = cache_and_run(folder, encoder)
-    narrator = _Narrator(as_json)
-    narrator.say("Can a model recognise a verb and an object that it never saw together?")
-    _draw(narrator, folder)
-    _extract(narrator, folder, cache, encoder, device)
-    run = _train(narrator, cache, run_folder, device)
-    result = {
-        "cache": str(cache),
-        "run": str(run_folder),
-        "metrics": _evaluate(narrator, run),
-        "predictions": _predict(narrator, run, folder),
-        "query": _QUERY,
-        "hits": _search(narrator, run),
-    }
-    narrator.step("Your turn: search, watch and label in the browser", "serve", run_folder)
+    with redirect_stdout(io.StringIO()) if as_json else nullcontext():
+        click.echo("Can a model recognise a verb and an object that it never saw together?")
+        _draw(folder)
+        _extract(folder, cache, encoder, device)
+        run = _train(cache, run_folder, device)
+        result = {
+            "cache": str(cache),
+            "run": str(run_folder),
+            "metrics": _evaluate(run),
+            "predictions": _predict(run, folder),
+            "query": _QUERY,
+            "hits": _search(run),
+        }
+        _step("7. Your turn: search, watch and label in the browser", "serve", run_folder)
     if as_json:
         print_json(result)
 
 
-def _draw(narrator: _Narrator, folder: Path) -> None:
+def _step(title: str, *command: object, unquoted: str = "") -> None:
+    """Print a step's title, and the command that does it."""
+    click.secho(f"\n{title}", bold=True)
+    if command:
+        click.secho(f"$ dhd {shlex.join(map(str, command))}{unquoted}", fg="cyan")
+
+
+def _draw(folder: Path) -> None:
     from dhd.demo.footage import MANIFEST, held_out, plan_clips, write_data_set
     from dhd.demo.objects import OBJECTS
     from dhd.demo.scenes import VERBS
 
-    narrator.step(f"Draw {len(plan_clips())} one-second clips")
+    _step(f"1. Draw {len(plan_clips())} one-second clips")
     marks = {pair: split.upper() for split in ("val", "test") for pair in held_out(split)}
-    narrator.table(
+    print_table(
         ("", *OBJECTS), [(verb, *(marks.get((verb, o), ".") for o in OBJECTS)) for verb in VERBS]
     )
-    narrator.say(
-        "Training sees only the dotted pairs. Each verb is its opposite played",
-        "backwards, so only the order of frames tells the two apart.",
+    click.echo(
+        "Training sees only the dotted pairs. Each verb is its opposite played\n"
+        "backwards, so only the order of frames tells the two apart.\n"
         f"The labels are in {folder / MANIFEST}.",
     )
     write_data_set(folder)
 
 
-def _extract(
-    narrator: _Narrator, folder: Path, cache: Path, encoder: str, device: str | None
-) -> None:
+def _extract(folder: Path, cache: Path, encoder: str, device: str | None) -> None:
     from dhd.demo.footage import MANIFEST
     from dhd.demo.steps import extract_features
 
     manifest, flags = folder / MANIFEST, ("--encoder", encoder, "--frames", _FRAMES)
-    narrator.step("Embed frames and words, once", "extract", manifest, "-o", cache, *flags)
+    _step("2. Embed frames and words, once", "extract", manifest, "-o", cache, *flags)
     if encoder == _ENCODER:
-        narrator.say("The demo uses the small ResNet-18 and MiniLM; --encoder picks another.")
-    narrator.say(extract_features(manifest, cache, encoder, _FRAMES, device).lines()[0])
+        click.echo("The demo uses the small ResNet-18 and MiniLM; --encoder picks another.")
+    click.echo(extract_features(manifest, cache, encoder, _FRAMES, device).lines()[0])
 
 
-def _train(narrator: _Narrator, cache: Path, folder: Path, device: str | None) -> "Run":
+def _train(cache: Path, folder: Path, device: str | None) -> "Run":
     from dhd.demo.steps import train_head
 
     command = ("train", cache, "-o", folder, "--set", f"epochs={_EPOCHS}")
-    narrator.step("Train the DHD head on the cache", *command)
+    _step("3. Train the DHD head on the cache", *command)
     run = train_head(cache, folder, _EPOCHS, device)
-    narrator.say(
+    click.echo(
         f"Trained in {run.train_seconds:.0f} s, and kept the epoch that did best on validation."
     )
     return run
 
 
-def _evaluate(narrator: _Narrator, run: "Run") -> dict[str, Any]:
-    narrator.step("Evaluate on the test clips", "eval", run.path)
+def _evaluate(run: "Run") -> dict[str, Any]:
+    _step("4. Evaluate on the test clips", "eval", run.path)
     found = run.evaluate()
     figures = (found.seen, found.unseen, found.hm, found.auc)
-    narrator.table(
+    print_table(
         ("Seen pairs", "Unseen pairs", "Harmonic mean", "AUC"),
         [["undefined" if value is None else f"{value:.1f}%" for value in figures]],
     )
-    narrator.say(
-        "As in papers, these come from a coarse sweep of a bias for unseen pairs.",
+    click.echo(
+        "As in papers, these come from a coarse sweep of a bias for unseen pairs.\n"
         f"At validation's best bias, {found.accuracy:.1f}% of the "
-        f"{found.seen_samples + found.unseen_samples} clips get the right pair.",
+        f"{found.seen_samples + found.unseen_samples} clips get the right pair.\n"
         f"A guess among the {found.candidates} would get {100 / found.candidates:.1f}%.",
     )
     return found.to_json()
 
 
-def _predict(narrator: _Narrator, run: "Run", folder: Path) -> list[dict[str, Any]]:
+def _predict(run: "Run", folder: Path) -> list[dict[str, Any]]:
     from dhd.demo.footage import write_new_clips
 
     clips = write_new_clips(folder)
     command = ("predict", run.path, "--top", 1, min(clips).parent)
-    narrator.step("Name new clips of pairs that training never saw", *command, unquoted="/*.mp4")
+    _step("5. Name new clips of pairs that training never saw", *command, unquoted="/*.mp4")
     answers = [best for (best,) in run.predict(list(clips), top=1)]
     rows = [
         (path.name, " ".join(truth), f"{best.condition} {best.object}")
         for (path, truth), best in zip(clips.items(), answers, strict=True)
     ]
-    narrator.table(
+    print_table(
         ("Clip", "Shows", "Predicted", ""), [(*row, _verdict(row[1] == row[2])) for row in rows]
     )
     return [
@@ -162,12 +147,12 @@ def _predict(narrator: _Narrator, run: "Run", folder: Path) -> list[dict[str, An
     ]
 
 
-def _search(narrator: _Narrator, run: "Run") -> list[dict[str, Any]]:
+def _search(run: "Run") -> list[dict[str, Any]]:
     command = ("search", run.path, _QUERY, "--top", _HITS)
-    narrator.step("Search all the footage for such a pair", *command)
+    _step("6. Search all the footage for such a pair", *command)
     hits, rows = run.search(_QUERY, top=_HITS), run.open_cache().rows
     truths = [(rows.condition[hit.row], rows.object[hit.row]) for hit in hits]
-    narrator.table(
+    print_table(
         ("Video", "Seconds", "Score", "Shows", ""),
         [
             (
@@ -180,7 +165,7 @@ def _search(narrator: _Narrator, run: "Run") -> list[dict[str, Any]]:
             for hit, truth in zip(hits, truths, strict=True)
         ],
     )
-    narrator.say("Add --html hits.html to that command to see the frames.")
+    click.echo("Add --html hits.html to that command to see the frames.")
     return [asdict(hit) | {"truth": list(truth)} for hit, truth in zip(hits, truths, strict=True)]
 
 

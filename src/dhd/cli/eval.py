@@ -1,7 +1,6 @@
 """`dhd eval`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,7 +82,7 @@ group_by_option = click.option(
     "--scores",
     metavar="FILE",
     type=PATH,
-    help="In place of a run, judge another model's score matrix by --manifest.",
+    help="In place of a run, evaluate another model's score matrix by --manifest.",
 )
 @click.option(
     "--save-scores", metavar="FILE", type=PATH, help="Write the run's score matrix, as .npz."
@@ -134,13 +133,12 @@ def eval(
     elif length is not None:
         raise DhdError("--length is for a search for moments. Add --moments, or leave it out.")
     else:
-        result = _evaluation(run, **options)
+        _evaluate(run, as_json, **options)
+        return
     if as_json:
         print_json(result)
-    elif moments is not None:
-        _print_moment_recall(result)
     else:
-        print_evaluation(result, by_pair=(options["by"] or "").strip().lower() == "pair")
+        _print_moment_recall(result)
 
 
 def _refuse(names: Iterable[str], reason: str) -> None:
@@ -149,35 +147,32 @@ def _refuse(names: Iterable[str], reason: str) -> None:
             raise DhdError(f"--{name.replace('_', '-')} has no use with {reason}. Leave it out.")
 
 
-def _evaluation(
-    run: Path | None,
-    scores: Path | None,
-    predictions: Path | None,
-    head: str | None,
-    device: str | None,
-    **options: Any,
-) -> dict[str, Any]:
+def _evaluate(run: Path | None, as_json: bool, scores: Path | None, **options: Any) -> None:
     from dhd.api.run import Run
-    from dhd.evaluate.evaluation import Summary
+    from dhd.evaluate.evaluation import MetricOptions
     from dhd.evaluate.score_file import open_score_file
     from dhd.report.sample_table import check_predictions_output, write_sample_table
 
-    if predictions is not None:
-        check_predictions_output(predictions)
-    options["predictions"] = predictions is not None
+    head, device, table = map(options.pop, ("head", "device", "predictions"))
+    if table is not None:
+        check_predictions_output(table)
+    asked = {name: options.pop(name) for name in ("protocol", "by", "ci", "group_by")}
+    metrics = MetricOptions(**asked, predictions=table is not None)
     if scores is None:
         assert run is not None
-        result = Run.load(run, head=head, device=device).evaluate(**options)
+        result = Run.load(run, head=head, device=device).evaluate(**vars(metrics), **options)
     else:
-        summary = Summary(**{field.name: options.pop(field.name) for field in fields(Summary)})
         manifest, split, world, k = map(options.pop, ("manifest", "split", "world", "top_k"))
         _refuse([*options, "head"], "--scores")
         with open_score_file(scores, manifest, split) as file:
-            summary.check(file.rows)
-            result = summary.of(file.judged(split, world, k), split)
-    if predictions is not None and result.predictions:
-        write_sample_table(predictions, result.predictions)
-    return result.to_json()
+            metrics.check(file.rows)
+            result = metrics.compute(file.score(split, world, k))
+    if result.predictions:
+        write_sample_table(table, result.predictions)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        _print_evaluation(result.to_json(), by_pair=metrics.is_by_pair)
 
 
 def _moment_recall(
@@ -204,18 +199,18 @@ def _print_moment_recall(result: dict[str, Any]) -> None:
     recalls, collection = result["recall_at_iou"], result["collection"]
     print_table(
         (*(f"Recall at IoU {least}" for least in recalls), "Mean IoU"),
-        [[*map(_percent, recalls.values()), _percent(result["mean_iou"])]],
+        [[*map(percent, recalls.values()), percent(result["mean_iou"])]],
         title=f"The best hit within the named video, for {result['queries']:,} {queries}",
     )
     names = {"moment_recall_at": "The moment, at IoU 0.5", "video_recall_at": "Its video"}
     print_table(
         ("Found", *(f"In the top {k}" for k in collection["video_recall_at"])),
-        [(name, *map(_percent, collection[key].values())) for key, name in names.items()],
+        [(name, *map(percent, collection[key].values())) for key, name in names.items()],
         title=f"\nAmong all {result['videos']:,} videos",
     )
 
 
-def print_evaluation(result: dict[str, Any], *, by_pair: bool = False) -> None:
+def _print_evaluation(result: dict[str, Any], *, by_pair: bool) -> None:
     click.echo(
         "{split}: {seen_samples:,} seen and {unseen_samples:,} unseen samples; {world} world of "
         "{candidates:,} pairs; top-{top_k}; {protocol} sweep".format(**result)
@@ -255,7 +250,7 @@ def print_evaluation(result: dict[str, Any], *, by_pair: bool = False) -> None:
         keys = [key for key in retrieval["seen"] if key != "queries"]
         names = [key.replace("precision_at_", "P@").replace("map", "mAP") for key in keys]
         rows = [
-            (kind, m["queries"], *(_percent(m[k]) for k in keys)) for kind, m in retrieval.items()
+            (kind, m["queries"], *(percent(m[k]) for k in keys)) for kind, m in retrieval.items()
         ]
         print_table(("Pairs", "Queries", *names), rows, title="\nRetrieval")
 
@@ -267,10 +262,10 @@ def print_metrics(corner: str, rows: dict[str, dict[str, Any]]) -> None:
     lines = []
     for name, metrics in rows.items():
         sizes = (f"{metrics[key]:,}" for key in counts)
-        lines.append([name, *(_percent(metrics[key]) for key in keys), *sizes])
+        lines.append([name, *(percent(metrics[key]) for key in keys), *sizes])
         if ci := metrics.get("ci"):
             for end, title in enumerate(("  95% from", "  to")):
-                lines.append([title, *(_percent(ci[key] and ci[key][end]) for key in keys)])
+                lines.append([title, *(percent(ci[key] and ci[key][end]) for key in keys)])
     titles = FIGURE_TITLES | _COUNT_TITLES
     print_table((corner, *(titles[key] for key in keys + counts)), lines)
 
@@ -281,12 +276,12 @@ def _print_pairs(pairs: dict[str, dict[str, Any]]) -> None:
 
     def line(name: str) -> list[str]:
         found, mistake = pairs[name], "{condition} {object} ({samples:,})"
-        right = _percent(found["accuracy"])
+        right = percent(found["accuracy"])
         if ends := found.get("ci", {}).get("accuracy"):
-            right += " ({} to {})".format(*map(_percent, ends))
+            right += " ({} to {})".format(*map(percent, ends))
         return [
             *(name, "seen" if found["seen_samples"] else "unseen", f"{samples(name):,}", right),
-            *(_percent(found[key]) for key in ("condition_accuracy", "object_accuracy")),
+            *(percent(found[key]) for key in ("condition_accuracy", "object_accuracy")),
             ", ".join(mistake.format(**other) for other in found["taken_for"]),
         ]
 
@@ -301,5 +296,5 @@ def describe_resampling(ci: dict[str, Any]) -> str:
     return f"Intervals come from {ci['resamples']:,} resamples of the {ci['groups']:,} {units}."
 
 
-def _percent(value: float | None) -> str:
+def percent(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.2f}"

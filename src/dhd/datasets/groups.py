@@ -1,5 +1,6 @@
 """Groups of rows that must stay in one split: the same clip, event or column value."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from dhd.manifest.rows import Rows, normalize_label
@@ -21,6 +22,16 @@ def column_keys(rows: Rows, name: str) -> list[Hashable]:
     cells = rows.column(name)
     keys = {cell: normalize_label(cell) or None for cell in set(cells)}
     return [keys[cell] for cell in cells]
+
+
+def places_by_value(cells: Sequence[str]) -> defaultdict[str, list[int]]:
+    """Where each value stands. Values that differ only in case go under their first spelling."""
+    spellings: dict[str, str] = {}
+    names = {c: spellings.setdefault(normalize_label(c), c.strip()) for c in dict.fromkeys(cells)}
+    places = defaultdict(list)
+    for place, cell in enumerate(cells):
+        places[names[cell]].append(place)
+    return places
 
 
 def has_column(rows: Rows, name: str) -> bool:

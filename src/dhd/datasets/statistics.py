@@ -8,8 +8,8 @@ from typing import Any
 
 from dhd.base.errors import DhdError, some
 from dhd.base.files import replacing
-from dhd.datasets.groups import EVENT, clip_keys, column_keys, has_column
-from dhd.manifest.rows import SPLITS, Rows, normalize_label
+from dhd.datasets.groups import EVENT, clip_keys, column_keys, has_column, places_by_value
+from dhd.manifest.rows import SPLITS, Rows
 
 Pair = tuple[str, str]
 
@@ -18,7 +18,7 @@ def describe(rows: Rows, *, by: str | None = None, group_by: Sequence[str] = ())
     """Counts by split and by the column `by`, and what is wrong with the split."""
     by = by or ("domain" if has_column(rows, "domain") else None)
     pairs = list(zip(rows.condition, rows.object, strict=True))
-    members = _members(rows.split)
+    members = places_by_value(rows.split)
     sampled = {split: set(filter(all, (pairs[row] for row in members[split]))) for split in SPLITS}
     pairs_of = {split: set(rows.pairs.get(split) or sampled[split]) for split in SPLITS}
     splits = {}
@@ -32,7 +32,7 @@ def describe(rows: Rows, *, by: str | None = None, group_by: Sequence[str] = ())
             }
     views = column_keys(rows, "view") if has_column(rows, "view") else None
     groups = {}
-    for name, group in sorted(_members(rows.column(by) if by else []).items()):
+    for name, group in sorted(places_by_value(rows.column(by) if by else []).items()):
         groups[name] = _counts(len(group), (pairs[row] for row in group))
         if views:
             groups[name] |= {v: sum(views[row] == v for row in group) for v in ("ego", "exo")}
@@ -81,16 +81,6 @@ def plot_long_tail(rows: Rows, path: Path) -> None:
         )
     with replacing(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=120)
-
-
-def _members(cells: list[str]) -> defaultdict[str, list[int]]:
-    """Rows by value, under the first spelling of values that differ only in case."""
-    spellings: dict[str, str] = {}
-    names = {c: spellings.setdefault(normalize_label(c), c) for c in dict.fromkeys(cells)}
-    members = defaultdict(list)
-    for row, cell in enumerate(cells):
-        members[names[cell]].append(row)
-    return members
 
 
 def _counts(samples: int, pairs: Iterable[Pair]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dhd.base.errors import DhdError, some
 from dhd.base.progress import log
 from dhd.base.relocatable_path import find_place
 from dhd.cache.reader import FeatureCache
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.heads.base import Head
 from dhd.heads.checks import check_follows_lexicon
 from dhd.heads.pair_prior import prior_for
@@ -20,7 +20,7 @@ from dhd.manifest.rows import SPLITS
 from dhd.manifest.samples import Samples, select_samples
 from dhd.manifest.vocabulary import Vocabulary, split_pairs
 from dhd.metrics.outcomes import Outcomes
-from dhd.metrics.world import World, compute_outcomes, head_scores
+from dhd.metrics.world import Scores, World, compute_outcomes, head_scores
 from dhd.runs.batches import feature_batches
 from dhd.runs.trained import TrainedRun
 
@@ -105,15 +105,19 @@ class Benchmark:
         true_pairs = torch.from_numpy(samples.pairs).to(self.run.device)
         return compute_outcomes(self.head, self.lexicon, worlds, self.batches(samples), true_pairs)
 
-    def judged(self, samples: Samples, world: World, bias: float) -> Judged:
-        return Judged(
-            self.cache.rows,
-            samples,
-            self.vocabulary,
-            world,
-            bias,
-            lambda: head_scores(self.head, self.lexicon, [world], self.batches(samples)),
-        )
+    def score(self, split: str, world: str, top_k: int = 1) -> ScoredSplit:
+        """A split in the closed or the whole open world, at the run's bias."""
+        candidates = self.listed(split) if world == "closed" else None
+        pairs = self.world(candidates, top_k, is_open=world == "open")
+        return self.score_in(pairs, split, self.run.bias[world])
+
+    def score_in(self, world: World, split: str, bias: float) -> ScoredSplit:
+        samples = self.samples(split)
+
+        def scores() -> Iterator[Scores]:
+            return head_scores(self.head, self.lexicon, [world], self.batches(samples))
+
+        return ScoredSplit(self.cache.rows, split, samples, self.vocabulary, world, bias, scores)
 
     def transfer_report(self, samples: Samples) -> dict[str, Any] | None:
         """How another data set relates to what the run was trained on."""

@@ -14,19 +14,20 @@ from numpy.typing import NDArray
 from dhd.base.errors import DhdError, check_choice
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
+from dhd.datasets.groups import places_by_value
 from dhd.evaluate.benchmark import Benchmark
 from dhd.evaluate.feasibility import feasible_pairs
 from dhd.evaluate.intervals import Groups, estimate, intervals
-from dhd.evaluate.judged import Judged
 from dhd.evaluate.retrieval import retrieval_metrics
 from dhd.evaluate.saved_scores import check_scores_output, write_scores
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.heads.base import Head
 from dhd.manifest.rows import SPLITS, Rows, normalize_label
 from dhd.metrics.bias_sweep import PROTOCOLS, Metrics, Protocol, best_bias, compute_metrics
 from dhd.runs.trained import TrainedRun
 
 WORLDS = ("closed", "open")
-MOST_GROUPS = 20_000
+_MOST_GROUPS = 20_000
 _MOST_GROUPS_WITH_INTERVALS = 200
 _MOST_MISTAKES = 3
 
@@ -58,8 +59,8 @@ class Evaluation(Metrics):
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What to report of a judged model, whether that is a run or a file of scores."""
+class MetricOptions:
+    """Which metrics to compute, whether of a run or of a file of scores."""
 
     protocol: Protocol = "standard"
     by: str | None = None
@@ -83,55 +84,60 @@ class Summary:
             if column is not None:
                 rows.column(column)
 
-    def of(self, judged: Judged, split: str) -> Evaluation:
-        world, by, ci = judged.world, None, None
-        groups = Groups.of(judged, self.group_by) if self.ci else None
+    def compute(self, scored: ScoredSplit) -> Evaluation:
+        world, by, ci = scored.world, None, None
+        groups = Groups.of(scored, self.group_by) if self.ci else None
         if groups:
-            ci = groups.to_json() | intervals(estimate(judged, groups, self.protocol))
+            ci = groups.to_json() | intervals(estimate(scored, groups, self.protocol))
             if caveat := groups.caveat():
                 log.warning("%s", caveat)
         if self.by is not None:
             if self.is_by_pair:
-                values = [" ".join(pair) for pair in judged.labels()]
+                values = [" ".join(pair) for pair in scored.labels()]
             else:
-                column = judged.rows.column(self.by)
-                values = [column[row] for row in judged.samples.rows.tolist()]
-            parts = _groups(values, self.by)
+                column = scored.rows.column(self.by)
+                values = [column[row] for row in scored.samples.rows.tolist()]
+            parts = {name: np.array(own) for name, own in sorted(places_by_value(values).items())}
+            if len(parts) > _MOST_GROUPS:
+                raise DhdError(
+                    f"The column {self.by!r} has {len(parts):,} values, over the limit of "
+                    f"{_MOST_GROUPS:,} groups. Choose a column that rows share."
+                )
             if groups and len(parts) > _MOST_GROUPS_WITH_INTERVALS:
                 log.warning(
                     "With over %d groups, --by has no intervals.", _MOST_GROUPS_WITH_INTERVALS
                 )
                 groups = None
-            by = {value: self._part(judged, members, groups) for value, members in parts.items()}
+            by = {value: self._part(scored, members, groups) for value, members in parts.items()}
         return Evaluation(
-            **vars(compute_metrics(judged.outcomes, world.shape[1], self.protocol)),
-            split=split,
+            **vars(compute_metrics(scored.outcomes, world.shape[1], self.protocol)),
+            split=scored.split,
             world="open" if world.is_open else "closed",
             protocol=self.protocol,
             top_k=world.top_k,
             candidates=world.candidates.count,
-            missing_rows=judged.samples.missing,
-            bias=judged.bias,
-            accuracy=100 * float(judged.outcomes.right(judged.bias).mean()),
+            missing_rows=scored.samples.missing,
+            bias=scored.bias,
+            accuracy=100 * float(scored.outcomes.right(scored.bias).mean()),
             by=by,
             ci=ci,
-            predictions=judged.predictions() if self.predictions else None,
+            predictions=scored.predictions() if self.predictions else None,
         )
 
     def _part(
-        self, judged: Judged, members: NDArray[np.int64], groups: Groups | None
+        self, scored: ScoredSplit, members: NDArray[np.int64], groups: Groups | None
     ) -> dict[str, Any]:
-        outcomes = judged.outcomes[members]
-        found = compute_metrics(outcomes, judged.world.shape[1], self.protocol).to_json()
-        found["accuracy"] = 100 * float(outcomes.right(judged.bias).mean())
-        wrong = outcomes.predicted(judged.bias)[~outcomes.right(judged.bias)]
+        outcomes = scored.outcomes[members]
+        found = compute_metrics(outcomes, scored.world.shape[1], self.protocol).to_json()
+        found["accuracy"] = 100 * float(outcomes.right(scored.bias).mean())
+        wrong = outcomes.predicted(scored.bias)[~outcomes.right(scored.bias)]
         found["taken_for"] = [
-            dict(zip(("condition", "object"), judged.words(pair), strict=True), samples=count)
+            dict(zip(("condition", "object"), scored.words(pair), strict=True), samples=count)
             for pair, count in Counter(wrong[wrong >= 0].tolist()).most_common(_MOST_MISTAKES)
         ]
         if groups:
             own = groups.among(members)
-            found["ci"] = own.to_json() | intervals(estimate(judged, own, self.protocol, members))
+            found["ci"] = own.to_json() | intervals(estimate(scored, own, self.protocol, members))
         return found
 
 
@@ -147,50 +153,31 @@ def evaluate(
     retrieval: bool,
     drop_eps: str | None,
     save_scores: str | os.PathLike[str] | None,
-    summary: Summary,
+    options: MetricOptions,
 ) -> Evaluation:
     check_choice("split", split, SPLITS)
     check_choice("world", world, WORLDS)
-    summary.check(cache.rows)
+    options.check(cache.rows)
     if feasibility is not None and world != "open":
         raise DhdError("Feasibility masks pairs of the open world. Add --world open.")
     if save_scores is not None:
         check_scores_output(Path(save_scores))
     head = run.head if drop_eps is None else _without_eps(run, drop_eps)
     benchmark = Benchmark(run, head, cache, is_own=is_own)
-    samples = benchmark.samples(split)
-
-    bias, feasibility_report = run.bias[world], None
-    candidates = benchmark.listed(split) if world == "closed" else None
-    if feasibility is not None:
+    if feasibility is None:
+        scored, feasibility_report = benchmark.score(split, world, top_k), None
+    else:
         candidates, feasibility_report, validation = feasible_pairs(benchmark, feasibility)
-        bias = bias if validation is None else best_bias(validation)
-    judged = benchmark.judged(
-        samples, benchmark.world(candidates, top_k, is_open=world == "open"), bias
-    )
+        bias = run.bias[world] if validation is None else best_bias(validation)
+        scored = benchmark.score_in(benchmark.world(candidates, top_k, is_open=True), split, bias)
     if save_scores is not None:
-        write_scores(Path(save_scores), judged, split)
+        write_scores(Path(save_scores), scored)
     return dataclasses.replace(
-        summary.of(judged, split),
+        options.compute(scored),
         feasibility=feasibility_report,
-        retrieval=retrieval_metrics(benchmark, samples) if retrieval else None,
-        transfer=benchmark.transfer_report(samples),
+        retrieval=retrieval_metrics(benchmark, scored.samples) if retrieval else None,
+        transfer=benchmark.transfer_report(scored.samples),
     )
-
-
-def _groups(values: list[str], column: str) -> dict[str, NDArray[np.int64]]:
-    """Samples by their value in a column. Values that differ only in case are one group."""
-    spellings: dict[str, str] = {}
-    members: dict[str, list[int]] = {}
-    for sample, value in enumerate(values):
-        name = spellings.setdefault(normalize_label(value), value.strip())
-        members.setdefault(name, []).append(sample)
-    if len(members) > MOST_GROUPS:
-        raise DhdError(
-            f"The column {column!r} has {len(members):,} values, over the limit of "
-            f"{MOST_GROUPS:,} groups. Choose a column that rows share."
-        )
-    return {name: np.array(members[name]) for name in sorted(members)}
 
 
 def _without_eps(run: TrainedRun, term: str) -> Head:

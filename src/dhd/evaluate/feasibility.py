@@ -43,10 +43,10 @@ def feasible_pairs(
     best, validation = 0, None
     if benchmark.has("val"):
         worlds = [benchmark.world(mask, is_open=True) for mask in masks]
-        judged = benchmark.judge(worlds, benchmark.samples("val"))
-        areas = [compute_metrics(o, worlds[0].shape[1], "exact").auc or 0.0 for o in judged]
+        outcomes = benchmark.judge(worlds, benchmark.samples("val"))
+        areas = [compute_metrics(o, worlds[0].shape[1], "exact").auc or 0.0 for o in outcomes]
         best = areas.index(max(areas))  # among equals, the one that masks least
-        validation = judged[best]
+        validation = outcomes[best]
     mask = masks[best] | benchmark.seen
     return mask, reports[best] | {"masked_pairs": int((~mask).sum())}, validation
 

@@ -1,4 +1,4 @@
-"""Intervals and paired differences of judged models, by resampling groups of samples."""
+"""Intervals and paired differences of scored models, by resampling groups of samples."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError
 from dhd.datasets.groups import EVENT, column_keys, has_column
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.metrics.bias_sweep import Protocol
 from dhd.metrics.bootstrap import FIGURES, LEVEL, RESAMPLES, Estimate, bootstrap
 
@@ -19,7 +19,7 @@ _LEAST_SHARED = 0.9
 
 
 class NotPaired(DhdError):
-    """Two models were judged on different samples or pairs."""
+    """Two models were scored on different samples or pairs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,19 +31,19 @@ class Groups:
     numbers: NDArray[np.int64]
 
     @classmethod
-    def of(cls, judged: Judged, column: str | None) -> "Groups":
+    def of(cls, scored: ScoredSplit, column: str | None) -> "Groups":
         """By `column`, or else by the first of video, event and path that gives enough groups."""
-        usual = [name for name in ("video", EVENT) if has_column(judged.rows, name)]
-        for name in usual + ["path"] * judged.has_paths if column is None else [column]:
-            keys = judged.rows.path if name == "path" else column_keys(judged.rows, name)
+        usual = [name for name in ("video", EVENT) if has_column(scored.rows, name)]
+        for name in usual + ["path"] * scored.has_paths if column is None else [column]:
+            keys = scored.rows.path if name == "path" else column_keys(scored.rows, name)
             numbers: dict[Hashable, int] = {}
             own = [
                 numbers.setdefault(keys[row] or row, len(numbers))
-                for row in judged.samples.rows.tolist()
+                for row in scored.samples.rows.tolist()
             ]
             if len(numbers) >= _FEWEST_GROUPS or column is not None:
                 return cls(name, np.array(own))
-        return cls(None, np.arange(len(judged.samples)))
+        return cls(None, np.arange(len(scored.samples)))
 
     @property
     def count(self) -> int:
@@ -70,17 +70,17 @@ class Groups:
         return method | {"group_by": self.column, "groups": self.count}
 
 
-def best_described(models: Sequence[Judged]) -> Judged:
+def best_described(models: Sequence[ScoredSplit]) -> ScoredSplit:
     """The one to take groups from, since a file of scores may come without a manifest."""
-    return max(models, key=lambda judged: (judged.has_paths, len(judged.rows.extra)))
+    return max(models, key=lambda scored: (scored.has_paths, len(scored.rows.extra)))
 
 
 def estimate(
-    judged: Judged, groups: Groups, protocol: Protocol, chosen: NDArray[np.int64] | None = None
+    scored: ScoredSplit, groups: Groups, protocol: Protocol, chosen: NDArray[np.int64] | None = None
 ) -> Estimate:
     """Of all samples, or of the `chosen` ones, for which `groups` then has the numbers."""
-    outcomes = judged.outcomes if chosen is None else judged.outcomes[chosen]
-    return bootstrap(outcomes, groups.numbers, judged.world.shape[1], protocol, judged.bias)
+    outcomes = scored.outcomes if chosen is None else scored.outcomes[chosen]
+    return bootstrap(outcomes, groups.numbers, scored.world.shape[1], protocol, scored.bias)
 
 
 def intervals(found: Estimate) -> dict[str, list[float] | None]:
@@ -88,7 +88,7 @@ def intervals(found: Estimate) -> dict[str, list[float] | None]:
 
 
 def shared_samples(
-    first: Judged, second: Judged, names: Sequence[str] = ("A", "B")
+    first: ScoredSplit, second: ScoredSplit, names: Sequence[str] = ("A", "B")
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Where each has the samples that both have. A data set that was moved matches by file name."""
     most = max(len(first.samples), len(second.samples))
@@ -121,12 +121,12 @@ def shared_samples(
     return ours, theirs
 
 
-def _matches(first: Judged, second: Judged, *, by_name: bool) -> list[tuple[int, int]]:
-    def places(judged: Judged) -> dict[Hashable, int]:
+def _matches(first: ScoredSplit, second: ScoredSplit, *, by_name: bool) -> list[tuple[int, int]]:
+    def places(scored: ScoredSplit) -> dict[Hashable, int]:
         repeats: Counter[Hashable] = Counter()
         found: dict[Hashable, int] = {}
         for place, key in enumerate(
-            zip(judged.clips(by_name=by_name), judged.labels(), strict=True)
+            zip(scored.clips(by_name=by_name), scored.labels(), strict=True)
         ):
             found[key, repeats[key]] = place
             repeats[key] += 1

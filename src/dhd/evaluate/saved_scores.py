@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from dhd.base.errors import DhdError
 from dhd.base.files import replacing
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.heads.base import GRID_ELEMENTS, Factors
 from dhd.metrics.true_rank import candidate_scores
 from dhd.metrics.world import with_pairs
@@ -22,21 +22,21 @@ def check_scores_output(path: Path) -> None:
 
 
 @torch.inference_mode()
-def write_scores(path: Path, judged: Judged, split: str) -> None:
+def write_scores(path: Path, scored: ScoredSplit) -> None:
     """An open world's whole grid, or the scores of a closed world's candidates."""
-    world, samples = judged.world, judged.samples
+    world, samples, split = scored.world, scored.samples, scored.split
     candidates, objects = world.candidates, world.shape[1]
     width = candidates.mask.numel() if world.is_open else candidates.count
     is_grid = width == candidates.mask.numel()
     condition, object = np.divmod(samples.pairs, objects)
     arrays = {
-        "conditions": np.array(judged.vocabulary.conditions),
-        "objects": np.array(judged.vocabulary.objects),
+        "conditions": np.array(scored.vocabulary.conditions),
+        "objects": np.array(scored.vocabulary.objects),
         "condition": condition,
         "object": object,
         "split": np.array([split]),
         "seen": world.seen.mask.cpu().numpy(),
-        f"{'open' if world.is_open else 'closed'}_bias": np.array([judged.bias]),
+        f"{'open' if world.is_open else 'closed'}_bias": np.array([scored.bias]),
     }
     if samples.missing:  # then the manifest alone does not say which rows these are
         arrays["rows"] = samples.rows
@@ -59,7 +59,9 @@ def write_scores(path: Path, judged: Judged, split: str) -> None:
             header = {"descr": "<f4", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(member, header)
             size = max(1, GRID_ELEMENTS // width)
-            for scores, _ in with_pairs(judged.score(), torch.from_numpy(samples.pairs), "Saving"):
+            for scores, _ in with_pairs(
+                scored.batches(), torch.from_numpy(samples.pairs), "Saving"
+            ):
                 is_factored = isinstance(scores, Factors)
                 parts = map(Factors, *(s.split(size) for s in scores)) if is_factored else [scores]
                 for part in parts:

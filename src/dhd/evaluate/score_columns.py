@@ -106,9 +106,7 @@ class ScoreColumns:
                 f"{kind} in {self._path} holds indexes outside its {len(ids)} {kind}s. Name all of "
                 f"them, in the scores' order, in an array {kind}s."
             )
-        if names is None and (ids[own] != labels).any() and len(set(own.tolist())) == count:
-            ids[own] = labels  # the file's labels tell its order of words
-        if (ids[own] != labels).any() or len(set(ids[ids >= 0].tolist())) < (ids >= 0).sum():
+        if (ids[own] != labels).any():
             raise DhdError(
                 f"The labels in the array {kind} of {self._path} are not the manifest's. Check "
                 f"--split, keep the manifest's order of rows, and name the words in {kind}s."
@@ -157,15 +155,5 @@ def own_manifest(path: Path, arrays: dict[str, Array], split: str) -> Rows:
     pairs = {"train": words.pairs(seen), "val" if split == "test" else "test": idle}
     pairs.setdefault(split, words.pairs(listed))
     times, blank = np.full(count, np.nan), [""] * count
-    return Rows(
-        str(path),
-        np.arange(count),
-        blank,
-        times,
-        times,
-        labels[0],
-        labels[1],
-        [split] * count,
-        blank,
-        pairs=pairs,
-    )
+    clips = (str(path), np.arange(count), blank, times, times)
+    return Rows(*clips, labels[0], labels[1], split=[split] * count, id=blank, pairs=pairs)

@@ -1,10 +1,11 @@
-"""Judging another model's scores by a manifest's labels, as a run is judged."""
+"""Evaluating another model's scores by a manifest's labels, with the code that evaluates a run."""
 
 import math
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,11 @@ from torch import Tensor
 
 from dhd.base.errors import DhdError, some
 from dhd.base.progress import log
-from dhd.evaluate.judged import Judged
 from dhd.evaluate.score_columns import ScoreColumns, own_manifest
-from dhd.evaluate.score_doubts import doubts
 from dhd.evaluate.score_matrix import open_scores, small_array, texts
-from dhd.evaluate.score_rows import ScoreRows
+from dhd.evaluate.score_rows import manifest_rows
+from dhd.evaluate.score_warnings import score_warnings
+from dhd.evaluate.scored_split import ScoredSplit, Unavailable
 from dhd.extract.imported.arrays import Array
 from dhd.heads.base import GRID_ELEMENTS
 from dhd.manifest.read_write import read_manifest
@@ -26,10 +27,6 @@ from dhd.manifest.samples import Samples, select_samples
 from dhd.manifest.vocabulary import Vocabulary, split_pairs
 from dhd.metrics.bias_sweep import best_bias
 from dhd.metrics.world import World
-
-
-class NotScored(DhdError):
-    """The file lacks a split's rows or a world's pairs."""
 
 
 @contextmanager
@@ -62,25 +59,25 @@ class ScoreFile:
     def __init__(self, path: Path, arrays: dict[str, Array], rows: Rows, split: str) -> None:
         self.path, self.rows, self.vocabulary = path, rows, _vocabulary(rows)
         self._arrays, self._scores = arrays, arrays["scores"]
-        numbers = ScoreRows(path, arrays, rows, split).numbers
+        numbers = manifest_rows(path, arrays, rows, split)
         self._place = np.full(len(rows), -1)
         self._place[numbers] = np.arange(len(numbers))
         labels = [(rows.condition[row], rows.object[row]) for row in numbers.tolist()]
         self._columns = ScoreColumns(path, arrays, self.vocabulary, labels)
         self._seen = self._mask("train")
-        self._is_doubted = False
+        self._has_warned = False
 
-    def judged(self, split: str, world: str, top_k: int = 1) -> Judged:
+    def score(self, split: str, world: str, top_k: int = 1) -> ScoredSplit:
         """At the bias that the file stores, or that its val rows choose, or else at 0."""
         bias = self._bias(world)
-        judged = self._judged(split, world, top_k, bias or 0.0)
-        if not self._is_doubted:
-            self._is_doubted = True
-            for doubt in doubts(judged):
-                log.warning("%s %s", self.path, doubt)
+        scored = self._score(split, world, top_k, bias or 0.0)
+        if not self._has_warned:
+            self._has_warned = True
+            for warning in score_warnings(scored):
+                log.warning("%s %s", self.path, warning)
             if bias is None:
                 log.info("%s has no val scores, so its pair accuracy is at bias 0.", self.path)
-        return judged
+        return scored
 
     def _bias(self, world: str) -> float | None:
         if (name := f"{world}_bias") in self._arrays:
@@ -89,7 +86,7 @@ class ScoreFile:
                 raise DhdError(f"{name} in {self.path} must be one finite number.")
             return float(stored.item())
         if self.has("val") and self._covers("val", world):
-            return best_bias(self._judged("val", world, 1, 0.0).outcomes)
+            return best_bias(self._score("val", world, 1, 0.0).outcomes)
         return None
 
     def has(self, split: str) -> bool:
@@ -107,22 +104,22 @@ class ScoreFile:
     def _covers(self, split: str, world: str) -> bool:
         return bool((self._columns.of(self._world(split, world).candidates.pairs) >= 0).all())
 
-    def _judged(self, split: str, name: str, top_k: int, bias: float) -> Judged:
+    def _score(self, split: str, name: str, top_k: int, bias: float) -> ScoredSplit:
         if not self.has(split):
-            raise NotScored(f"{self.path} has no scores of {split} rows. Choose another --split.")
+            raise Unavailable(f"{self.path} has no scores of {split} rows. Choose another --split.")
         world = self._world(split, name, top_k)
         pairs = world.candidates.pairs
         if len(lacking := pairs[self._columns.of(pairs) < 0]):
-            mask = torch.zeros_like(self._seen).flatten().index_fill_(0, lacking[:6], True)
-            named = [" ".join(p) for p in self.vocabulary.pairs(mask.view(world.shape).numpy())]
-            raise NotScored(
+            words, objects = self.vocabulary, world.shape[1]
+            first = (divmod(pair, objects) for pair in lacking[:3].tolist())
+            named = [f"{words.conditions[c]} {words.objects[o]}" for c, o in first]
+            raise Unavailable(
                 f"{self.path} lacks the scores of {len(lacking):,} of the {name} world's "
-                f"{len(pairs):,} pairs, such as {some(named[:3])}. Save scores for all of them."
+                f"{len(pairs):,} pairs, such as {some(named)}. Save scores for all of them."
             )
         samples = select_samples(self.rows, self._place >= 0, split, self.vocabulary, self.path)
-        return Judged(
-            self.rows, samples, self.vocabulary, world, bias, lambda: self._batches(samples, world)
-        )
+        batches = partial(self._batches, samples, world)
+        return ScoredSplit(self.rows, split, samples, self.vocabulary, world, bias, batches)
 
     def _batches(self, samples: Samples, world: World) -> Iterator[Tensor]:
         columns, places = self._columns.of(world.candidates.pairs), self._place[samples.rows]

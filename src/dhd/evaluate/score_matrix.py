@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dhd.base.errors import DhdError, some
-from dhd.base.progress import log
 from dhd.extract.imported.arrays import SUFFIXES, Array, open_arrays
 from dhd.manifest.lists import CONDITION_NAMES, OBJECT_NAMES
 from dhd.manifest.rows import normalize_label
@@ -20,11 +19,10 @@ from dhd.manifest.times import read_times
 from dhd.manifest.vocabulary import Vocabulary
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-_LABELS = (CONDITION_NAMES, OBJECT_NAMES)
-_NAMES = {name + s: names[0] + s for names in _LABELS for name in names for s in ("", "s")}
-_NAMES |= {"logits": "scores", "ids": "id", "paths": "path"}
-_NAMES |= {name: name for name in ("scores", "pairs", "id", "path", *TIME_COLUMNS, "rows", "split")}
-_NAMES |= {name: name for name in ("seen", "candidates", "closed_bias", "open_bias", "prior")}
+_NAMES = (
+    *("scores", "conditions", "objects", "pairs", "id", "path", *TIME_COLUMNS, "rows"),
+    *("condition", "object", "split", "seen", "candidates", "closed_bias", "open_bias", "prior"),
+)
 _BETWEEN_WORDS = str.maketrans(dict.fromkeys("_-.,/|:;+·()[]'\"", " "))
 _MOST_PAIRS_IN_A_TABLE = 100_000
 
@@ -35,7 +33,7 @@ def is_score_file(path: Path) -> bool:
 
 @contextmanager
 def open_scores(path: Path, words: Vocabulary | None) -> Iterator[dict[str, Array]]:
-    """The file's arrays by their usual names. "scores" may stay on disk, to be read in slices."""
+    """The file's arrays by name. "scores" may stay on disk, to be read in slices."""
     if not path.is_file():
         raise DhdError(f"There is no file {path}.")
     if not is_score_file(path):
@@ -46,20 +44,17 @@ def open_scores(path: Path, words: Vocabulary | None) -> Iterator[dict[str, Arra
             arrays = _table(path, words)
         else:
             arrays = stack.enter_context(open_arrays(path, read_npz=_zipped_arrays, lists=True))
-        named = {_NAMES[name.lower()]: arrays[name] for name in arrays if name.lower() in _NAMES}
-        others = [name for name in arrays if name.lower() not in _NAMES and arrays[name].shape]
-        if "scores" not in named and len(others) == 1:
-            named["scores"] = arrays[others.pop()]
-        if "scores" not in named:
+        named = {name.lower(): arrays[name] for name in arrays if name.lower() in _NAMES}
+        if len(arrays) == 1:
+            named = {"scores": next(iter(arrays.values()))}
+        # To skip an array of words or labels would put the scores in a wrong order.
+        elif others := [n for n in arrays if n.lower() not in _NAMES and arrays[n].shape]:
             raise DhdError(
-                f"{path} has no array named scores, but {some(list(arrays)) or 'none at all'}. "
-                "Save the score matrix under that name."
+                f"{path} has arrays that dhd does not know: {some(others)}. Leave them out, or "
+                f"give each one of these names: {', '.join(_NAMES)}."
             )
-        if others:
-            log.warning(
-                "%s has arrays that are not read: %s. Words go in conditions and objects.",
-                *(path, some(others)),
-            )
+        if "scores" not in named:
+            raise DhdError(f"{path} has no array named scores. Give the score matrix that name.")
         yield named
 
 
@@ -114,9 +109,13 @@ def _table(path: Path, words: Vocabulary | None) -> Mapping[str, Array]:
                     row, f"{cell!r} under {name!r} is no number. Correct it."
                 ) from None
     arrays = {"scores": scores, "pairs": np.array([known[spelling(name)] for name in columns])}
-    for names in (("id",), ("path",), ("split",), *_LABELS):
+    for names in (("id",), ("path",), ("split",), CONDITION_NAMES, OBJECT_NAMES):
         if table.find(*names):
             arrays[names[0]] = np.array(table.column(*names))
+    for name, known_words in (("condition", words.conditions), ("object", words.objects)):
+        cells = arrays.get(name, ())
+        if len(cells) and all(map(str.isdecimal, cells)) and not set(cells) <= set(known_words):
+            arrays[name] = np.array(cells, np.int64)  # indexes
     times = [name for name in TIME_COLUMNS if table.find(name)]
     return arrays | dict(zip(times, read_times(table, times), strict=True))
 

@@ -50,16 +50,14 @@ def compute_metrics(outcomes: Outcomes, objects: int, protocol: Protocol) -> Met
     # The standard sweep starts at the first bias that gets an unseen sample right, or at 1000 if
     # none does. Where that is past every seen sample, it has not measured their accuracy.
     has_seen = bool(seen_samples) and (seen.max() > 0 or not _any_seen_right(outcomes))
-    predicted, true = outcomes.predicted(0.0), outcomes.true_pair
-    answered = predicted >= 0
+    condition_share, object_share = outcomes.primitives_right(objects).mean(1).tolist()
     return Metrics(
         seen=float(seen.max()) if has_seen else None,
         unseen=float(unseen.max()) if unseen_samples else None,
         hm=float(_harmonic_mean(seen, unseen).max()) if both else None,
         auc=float(np.trapezoid(seen, unseen) / 100) if both else None,
-        condition_accuracy=100
-        * float(np.mean(answered & (predicted // objects == true // objects))),
-        object_accuracy=100 * float(np.mean(answered & (predicted % objects == true % objects))),
+        condition_accuracy=100 * condition_share,
+        object_accuracy=100 * object_share,
         seen_samples=seen_samples,
         unseen_samples=unseen_samples,
         curve=tuple(zip(unseen.tolist(), seen.tolist(), strict=True)) if both else (),

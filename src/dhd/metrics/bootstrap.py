@@ -122,7 +122,6 @@ class WeightedSweep:
         bias: float,
     ) -> None:
         is_seen, threshold = outcomes.is_seen, outcomes.threshold
-        predicted, true = outcomes.predicted(0.0), outcomes.true_pair
 
         def in_order(chosen: NDArray[np.bool_], keys: NDArray[np.float64]) -> NDArray[np.int64]:
             return np.flatnonzero(chosen)[np.argsort(keys[chosen], kind="stable")]
@@ -141,13 +140,7 @@ class WeightedSweep:
             (torch.from_numpy(units[order]), torch.from_numpy(np.searchsorted(keys[order], at)))
             for order, keys, at in ((seen, -threshold, -biases), (unseen, threshold, biases))
         ]
-        columns = (
-            is_seen,
-            ~is_seen,
-            (predicted >= 0) & (predicted // objects == true // objects),
-            (predicted >= 0) & (predicted % objects == true % objects),
-            outcomes.right(bias),
-        )
+        columns = (is_seen, ~is_seen, *outcomes.primitives_right(objects), outcomes.right(bias))
         self._totals = torch.from_numpy(np.stack([np.bincount(units, c) for c in columns], 1))
 
     def __call__(self, counts: Tensor) -> Tensor:

@@ -52,6 +52,11 @@ class Outcomes:
         """The best pair, with `bias` added to unseen pairs."""
         return np.where(bias > self.seen_lead, self.best_unseen, self.best_seen)
 
+    def primitives_right(self, objects: int) -> NDArray[np.bool_]:
+        """(2, samples) whether the best pair, with no bias, has the true condition and object."""
+        best = self.predicted(0.0)
+        return (best >= 0) & np.equal(np.divmod(best, objects), np.divmod(self.true_pair, objects))
+
 
 def reduce_to_outcomes(
     true_pair: Tensor, true_score: Tensor, is_seen: Tensor, seen: Best, unseen: Best

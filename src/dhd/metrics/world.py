@@ -85,11 +85,13 @@ def compute_outcomes(
     true_pairs: Tensor,
 ) -> list[Outcomes]:
     """Outcomes in one closed world or several open ones, from one pass of the head."""
-    return judge(worlds, head_scores(head, lexicon, worlds, batches), true_pairs)
+    return outcomes_of_scores(worlds, head_scores(head, lexicon, worlds, batches), true_pairs)
 
 
 @torch.inference_mode()
-def judge(worlds: Sequence[World], batches: Iterable[Scores], true_pairs: Tensor) -> list[Outcomes]:
+def outcomes_of_scores(
+    worlds: Sequence[World], batches: Iterable[Scores], true_pairs: Tensor
+) -> list[Outcomes]:
     parts = [
         [world.outcomes(scores, pairs) for world in worlds]
         for scores, pairs in with_pairs(batches, true_pairs, "Scoring")

@@ -9,11 +9,11 @@ import numpy as np
 from dhd.base.errors import DhdError, did_you_mean, some
 from dhd.base.progress import log
 from dhd.evaluate.intervals import Groups, best_described, estimate, intervals, shared_samples
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.metrics.bias_sweep import Protocol
 from dhd.metrics.bootstrap import FIGURES, Estimate
 from dhd.report.entries import Entry, gather
-from dhd.report.models import Opener, Unavailable
+from dhd.report.models import Opener
 from dhd.runs.config import normalize_key
 from dhd.sweep.results import value_text
 
@@ -29,13 +29,13 @@ def compare(
 ) -> dict[str, Any]:
     """The first model's figures less the second's. A model with several seeds is their mean."""
     entries, split = [find_entry(name) for name in names], open_model.split
-    sides: list[list[Judged]] = [[], []]
+    sides: list[list[ScoredSplit]] = [[], []]
     for entry, name, side in zip(entries, names, sides, strict=True):
         for path in entry.result.runs:
             try:
                 with open_model(path) as model:
-                    side.append(model.judged(split, world, top_k).without_model())
-            except Unavailable as fault:
+                    side.append(model.score(split, world, top_k).without_model())
+            except DhdError as fault:
                 raise DhdError(f"{name} cannot be evaluated. {fault}") from fault
     places = shared_samples(sides[0][0], sides[1][0], names)
     if len(places[0]) < max(len(side[0].samples) for side in sides):

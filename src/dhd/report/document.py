@@ -10,14 +10,7 @@ from dhd.base.files import write_text
 from dhd.base.progress import log
 from dhd.media.thumbnails import frame_strip
 from dhd.report import tables
-from dhd.report.charts import (
-    COLOURS,
-    SPLIT_COLOURS,
-    Line,
-    Plot,
-    line_chart,
-    write_pages,
-)
+from dhd.report.charts import COLOURS, SPLIT_COLOURS, Line, Plot, line_chart, write_pages
 from dhd.report.entries import Entry, Study
 from dhd.report.inspection import Inspection, largest_groups
 from dhd.report.overlays import overlays
@@ -122,7 +115,7 @@ def _training_curves(
 def _term_curves(entry: Entry, history: _History) -> Plot | None:
     points: dict[str, list[tuple[float, float]]] = {}
     for epoch in history:
-        for name, value in epoch.get("losses", {}).items():  # version 0.1 stored none
+        for name, value in epoch.get("losses", {}).items():  # older runs have none
             points.setdefault(name, []).append((epoch["epoch"], value))
     lines = [Line(points[name], name, colour) for name, colour in zip(points, cycle(COLOURS))]
     return line_chart(f"Loss terms of {entry.name}", lines, "Epoch", "Loss") if lines else None

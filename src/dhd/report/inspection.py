@@ -11,8 +11,8 @@ import numpy as np
 
 from dhd.api.run import Run
 from dhd.encoders.identity import Identity
-from dhd.evaluate.evaluation import Evaluation, Summary
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.evaluation import Evaluation, MetricOptions
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.manifest.rows import Rows, normalize_label
 from dhd.report.models import Model
 from dhd.retrieve.results import Explanation
@@ -73,12 +73,14 @@ class Inspection:
         return self.worlds["closed"].split
 
 
-def inspect(model: Model, judged: dict[str, Judged], columns: Sequence[str] | None) -> Inspection:
+def inspect(
+    model: Model, judged: dict[str, ScoredSplit], columns: Sequence[str] | None
+) -> Inspection:
     """`judged` is by world. `columns` of None chooses some."""
-    closed, split = judged["closed"], "test" if model.has("test") else "val"
+    closed = judged["closed"]
     columns = _default_columns(closed.rows) if columns is None else columns
-    worlds = {world: Summary().of(own, split) for world, own in judged.items()}
-    by = {column: Summary(by=column).of(closed, split).by or {} for column in columns}
+    worlds = {world: MetricOptions().compute(own) for world, own in judged.items()}
+    by = {column: MetricOptions(by=column).compute(closed).by or {} for column in columns}
     return Inspection(worlds, by, _confusions(closed), *_examples(model, closed))
 
 
@@ -99,14 +101,14 @@ def _default_columns(rows: Rows) -> list[str]:
     return few[:3] or ["condition", "object"]
 
 
-def _words(judged: Judged, pair: int) -> dict[str, str]:
+def _words(judged: ScoredSplit, pair: int) -> dict[str, str]:
     vocabulary = judged.vocabulary
     c, o = divmod(pair, len(vocabulary.objects))
     condition, obj = vocabulary.conditions[c], vocabulary.objects[o]
     return {"pair": f"{condition} · {obj}", "condition": condition, "object": obj}
 
 
-def _answer_counts(judged: Judged) -> Counter[tuple[int, int]]:
+def _answer_counts(judged: ScoredSplit) -> Counter[tuple[int, int]]:
     true, predicted = (
         judged.outcomes.true_pair.tolist(),
         judged.outcomes.predicted(judged.bias).tolist(),
@@ -114,7 +116,7 @@ def _answer_counts(judged: Judged) -> Counter[tuple[int, int]]:
     return Counter(pair for pair in zip(true, predicted, strict=True) if pair[1] >= 0)
 
 
-def _confusions(judged: Judged) -> dict[str, list[Confusion]]:
+def _confusions(judged: ScoredSplit) -> dict[str, list[Confusion]]:
     counts = [
         (_words(judged, true), _words(judged, predicted), count)
         for (true, predicted), count in _answer_counts(judged).items()
@@ -134,7 +136,7 @@ def _confusions(judged: Judged) -> dict[str, list[Confusion]]:
     return confusions
 
 
-def _examples(model: Model, judged: Judged) -> tuple[list[Example], list[Example]]:
+def _examples(model: Model, judged: ScoredSplit) -> tuple[list[Example], list[Example]]:
     """Successes, unseen pairs first; and one clip for each of the commonest mistakes."""
     true, predicted = judged.outcomes.true_pair, judged.outcomes.predicted(judged.bias)
     sample_of = {
@@ -146,7 +148,7 @@ def _examples(model: Model, judged: Judged) -> tuple[list[Example], list[Example
         sample = sample_of[true_pair, predicted_pair]
         row, rows = int(judged.samples.rows[sample]), judged.rows
         explanations = []
-        if isinstance(run := model.source, Run):
+        if isinstance(run := getattr(model, "run", None), Run):
             for pair in dict.fromkeys((predicted_pair, true_pair)):
                 words = _words(judged, pair)
                 explanations.append(

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 
+from dhd.base.errors import DhdError
 from dhd.base.progress import progress
-from dhd.evaluate.evaluation import WORLDS, Summary
+from dhd.evaluate.evaluation import WORLDS, MetricOptions
 from dhd.evaluate.intervals import Groups, NotPaired, best_described, estimate, shared_samples
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.scored_split import ScoredSplit, Unavailable
 from dhd.metrics.bootstrap import Estimate
 from dhd.report.entries import Entry, Study
 from dhd.report.inspection import Inspection, inspect
-from dhd.report.models import Model, Opener, Unavailable
+from dhd.report.models import Model, Opener
 
 MOST_WITH_INTERVALS = 40
 
-_Tested = dict[str, list[Judged]]
+_Tested = dict[str, list[ScoredSplit]]
 """By world, each seed on the test split."""
 
 
-class Measurer:
+class RowEvaluator:
     """Fills in the entries of studies, and collects inspections and notes."""
 
     def __init__(
@@ -71,7 +72,7 @@ class Measurer:
         for path in paths if is_resampled or entry.sweep is None else paths[:is_shown]:
             try:
                 with self._open(path) as model:
-                    found = self._judge(entry, model, entry.result.runs[path], is_shown)
+                    found = self._score(entry, model, entry.result.runs[path], is_shown)
                     if is_shown and path == paths[0] and "closed" in found:
                         self.inspections[entry] = inspect(model, found, self._by)
             except Unavailable as fault:
@@ -81,27 +82,29 @@ class Measurer:
                 )
                 entry.unavailable |= set() if entry.sweep else set(product(["test"], WORLDS))
                 return {world: [] for world in WORLDS}
-            for world, judged in found.items() if model.has("test") else ():
-                tested[world].append(judged.without_model())
+            for world, scored in found.items() if model.has("test") else ():
+                tested[world].append(scored.without_model())
         return tested
 
-    def _judge(
+    def _score(
         self, entry: Entry, model: Model, outcome: dict[str, object], is_shown: bool
-    ) -> dict[str, Judged]:
+    ) -> dict[str, ScoredSplit]:
         """By world, on test; or for the details on val, where there is no test split."""
         splits = ["val", "test"] if entry.is_score_file else ["test"]
         if not model.has("test") and is_shown:
             splits = ["val"]
-        found: dict[str, Judged] = {}
+        found: dict[str, ScoredSplit] = {}
         for split in splits:
             figures = {}
             for world in WORLDS:
                 try:
                     if model.has(split):
-                        found[world] = model.judged(split, world)
-                        figures[world] = Summary().of(found[world], split).to_json()
-                except Unavailable as fault:
+                        found[world] = model.score(split, world)
+                        figures[world] = MetricOptions().compute(found[world]).to_json()
+                except DhdError as fault:
                     if not entry.is_score_file:
+                        raise Unavailable(str(fault)) from fault
+                    if not isinstance(fault, Unavailable):  # the file itself is wrong
                         raise
                     found.pop(world, None)
                     if split == "test":
@@ -114,7 +117,7 @@ class Measurer:
                 raise Unavailable("Its test rows or its weights have changed since the sweep.")
         return found
 
-    def _resample(self, study: Study, world: str, tested: dict[Entry, list[Judged]]) -> None:
+    def _resample(self, study: Study, world: str, tested: dict[Entry, list[ScoredSplit]]) -> None:
         if not tested:
             return
 
@@ -163,11 +166,11 @@ def _agree(found: dict[str, dict[str, object]], stored: object) -> bool:
 
 
 def _with_files_placed(studies: Sequence[Study], tested: dict[Entry, _Tested]) -> list[Study]:
-    def pairs_with(study: Study, judged: Judged) -> bool:
+    def pairs_with(study: Study, scored: ScoredSplit) -> bool:
         for entry in study.entries:
             for other in tested[entry]["closed"][:1]:
                 with suppress(NotPaired):
-                    return bool(shared_samples(other, judged))
+                    return bool(shared_samples(other, scored))
         return False
 
     placed = [study for study in studies if not study.entries[0].is_score_file]

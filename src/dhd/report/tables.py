@@ -6,7 +6,7 @@ from itertools import groupby, product
 from pathlib import Path
 from typing import NamedTuple
 
-from dhd.base.files import write_text
+from dhd.evaluate.evaluation import WORLDS
 from dhd.manifest.table import write_table
 from dhd.metrics.bootstrap import Interval
 from dhd.report.entries import Entry, Study
@@ -36,13 +36,12 @@ class Column(NamedTuple):
         return entry.result.metric(self.split, self.world, self.metric).text()
 
 
-_WORLDS = ("closed", "open")
 _TITLES = {"seen": "Seen", "unseen": "Unseen", "hm": "HM", "auc": "AUC", _INTERVAL: "95% CI"}
 _COLUMNS = (
-    *(Column("val", world, "auc", "Val AUC", world.title()) for world in _WORLDS),
+    *(Column("val", world, "auc", "Val AUC", world.title()) for world in WORLDS),
     *(
         Column("test", world, metric, f"Test, {world} world", title)
-        for world in _WORLDS
+        for world in WORLDS
         for metric, title in _TITLES.items()
     ),
 )
@@ -93,10 +92,10 @@ def column_groups(shown: Sequence[Column]) -> list[tuple[str, int]]:
 
 def write_csv(path: Path, studies: Sequence[Study]) -> None:
     """Every metric, with its mean, its spread and its interval's ends in columns of their own."""
-    keys = list(product(("val", "test"), _WORLDS, METRICS))
+    keys = list(product(("val", "test"), WORLDS, METRICS))
     names = [*("_".join(key) for key in keys), "train_seconds"]
     header = ["source", "head", "settings", "seeds", *(n + s for n in names for s in ("", "_std"))]
-    for world in _WORLDS:
+    for world in WORLDS:
         header += [f"test_{world}_{metric}_{end}" for metric in METRICS for end in ("low", "high")]
         header.append(f"test_{world}_within_noise")
     rows = []
@@ -108,19 +107,11 @@ def write_csv(path: Path, studies: Sequence[Study]) -> None:
             is_known = key[:2] not in entry.unavailable
             row += ["unavailable" if not is_known else "undefined" if mean is None else mean, std]
         row += result.train_seconds
-        for world in _WORLDS:
+        for world in WORLDS:
             row += [end for m in METRICS for end in interval(entry, world, m) or (None, None)]
             row.append(world in entry.within_noise if world in entry.estimates else None)
         rows.append(row)
     write_table(path, header, rows)
-
-
-def write_markdown(path: Path, studies: Sequence[Study]) -> None:
-    write_text(path, markdown(studies))
-
-
-def write_latex(path: Path, studies: Sequence[Study]) -> None:
-    write_text(path, latex(studies))
 
 
 def markdown(studies: Sequence[Study]) -> str:
@@ -149,7 +140,7 @@ def latex(studies: Sequence[Study]) -> str:
         return " & ".join(re.sub(r" \$\\pm\$ ([\d.]+)$", spread, cell) for cell in escaped) + r" \\"
 
     body: list[str] = []
-    for world in _WORLDS:
+    for world in WORLDS:
         shown = [column for column in columns(_entries(studies)) if column.world == world]
         titles, rows = _cells(studies, shown)
         width = len(rows[0])

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dhd.base.device import choose_device
+from dhd.base.files import write_text
 from dhd.base.progress import log
 from dhd.report.entries import Entry, gather
-from dhd.report.measure import Measurer
+from dhd.report.measure import RowEvaluator
 from dhd.report.models import Opener
 from dhd.report.outputs import report_files
-from dhd.report.tables import write_csv, write_latex, write_markdown
+from dhd.report.tables import latex, markdown, write_csv
 
-_TABLE_WRITERS = {".csv": write_csv, ".md": write_markdown, ".tex": write_latex}
+_TEXT_TABLES = {".md": markdown, ".tex": latex}
 
 
 @dataclass(frozen=True)
@@ -44,20 +45,22 @@ def write_report(
         heads = Counter(entry.result.trial.head for entry in study.entries)
         for entry in study.entries:
             entry.has_namesakes = heads[entry.result.trial.head] > 1
-    has_plots = any(file.suffix.lower() not in _TABLE_WRITERS for file in files)
-    measurer = Measurer(open_model, details=has_plots, by=by or None, ci=ci, group_by=group_by)
-    studies = measurer.measure(studies)
-    notes += measurer.notes
-    for note in (remarks := [*notes, *measurer.caveats]):
+    has_plots = any(file.suffix.lower() in (".html", ".pdf") for file in files)
+    evaluator = RowEvaluator(open_model, details=has_plots, by=by or None, ci=ci, group_by=group_by)
+    studies = evaluator.measure(studies)
+    notes += evaluator.notes
+    for note in (remarks := [*notes, *evaluator.caveats]):
         log.warning("%s", note)
     for file in files:
-        if writer := _TABLE_WRITERS.get(file.suffix.lower()):
-            writer(file, studies)
+        if (suffix := file.suffix.lower()) == ".csv":
+            write_csv(file, studies)
+        elif suffix in _TEXT_TABLES:
+            write_text(file, _TEXT_TABLES[suffix](studies))
         else:
             from dhd.report.document import write_html, write_pdf  # matplotlib is slow to import
 
-            if file.suffix.lower() == ".pdf":
-                write_pdf(file, studies, measurer.inspections)
+            if suffix == ".pdf":
+                write_pdf(file, studies, evaluator.inspections)
             else:
-                write_html(file, studies, measurer.inspections, remarks)
+                write_html(file, studies, evaluator.inspections, remarks)
     return Report(files, [entry for study in studies for entry in study.entries], notes)

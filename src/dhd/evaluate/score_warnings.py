@@ -4,38 +4,36 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dhd.evaluate.judged import Judged
+from dhd.evaluate.scored_split import ScoredSplit
 from dhd.metrics.bias_sweep import GAP_MARGIN, LARGE_BIAS
 
 _FEWEST_SAMPLES = 30
 
 
-def doubts(judged: Judged) -> Iterator[str]:
+def score_warnings(scored: ScoredSplit) -> Iterator[str]:
     """Each is the rest of a sentence about the file."""
-    outcomes, objects = judged.outcomes, judged.world.shape[1]
-    first = next(judged.score())
+    outcomes, objects = scored.outcomes, scored.world.shape[1]
+    first = next(scored.batches())
     assert not isinstance(first, tuple)
     gaps = np.abs(outcomes.gap[~outcomes.is_seen & np.isfinite(outcomes.gap)])
     if first.min() >= 0 and first.max() <= 1:
         yield (
             "seems to hold probabilities. A bias that is added to those gives another HM and AUC "
-            "than for logits. To judge it as runs are judged, save their logarithms."
+            "than for logits. To evaluate it as runs are, save their logarithms."
         )
     elif len(gaps) and not 10 * GAP_MARGIN < (gap := np.median(gaps)) < LARGE_BIAS / 10:
         yield (
             f"has scores that lie about {gap:.2g} apart, and the standard sweep assumes about 1. "
             "Rescale them, or use --protocol exact."
         )
-    answers = outcomes.predicted(0)
-    true, predicted = (np.divmod(pairs, objects) for pairs in (outcomes.true_pair, answers))
-    is_answered = answers >= 0
+    true, predicted = (np.divmod(p, objects) for p in (outcomes.true_pair, outcomes.predicted(0)))
+    sides = zip(("conditions", "objects"), true, predicted, strict=True)
     blind = []
-    for kind, ours, theirs in zip(("conditions", "objects"), true, predicted, strict=True):
+    for (kind, ours, theirs), right in zip(sides, outcomes.primitives_right(objects), strict=True):
         shares = np.bincount(ours, minlength=theirs.max() + 1) / len(ours)
         chance = shares[theirs].mean()  # of these answers, in any order
-        lead = (is_answered & (ours == theirs)).mean() - chance
         is_telling = len(ours) >= _FEWEST_SAMPLES and shares.max() < 1
-        if is_telling and lead <= 2 * np.sqrt(chance * (1 - chance) / len(ours)):
+        if is_telling and right.mean() - chance <= 2 * np.sqrt(chance * (1 - chance) / len(ours)):
             blind.append(kind)
     if blind:
         yield (
