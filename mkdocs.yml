@@ -24,11 +24,8 @@ nav:
   - Data sets:
       - datasets/README.md
       - datasets/ut-zappos.md
-      - datasets/cgqa.md
-      - datasets/mit-states.md
-      - datasets/sth-com.md
-      - datasets/ek100-com.md
-      - datasets/epic-kitchens-100.md
+      - datasets/cgqa-mit-states.md
+      - datasets/actions.md
       - datasets/ego-exo4d.md
   - Features: [extract.md, encoders.md, cache.md, timelines.md]
   - Models: [training.md, heads.md, baselines.md, method.md, runs.md]
