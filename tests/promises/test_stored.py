@@ -184,6 +184,5 @@ def test_an_index_of_inverted_lists_opens_and_answers(tmp_path, caplog):
 @pytest.mark.parametrize("archive", ["release-0.2.0.zip"])
 def test_a_setting_added_to_an_old_sweep_gets_the_same_defaults(own_copy, cli):
     cli(*f"sweep grid -o sweep --head linear --seeds 0 {scenario.QUICK} --vary lr=0.5".split())
-    configs = [json.loads(path.read_text())["config"] for path in Path("sweep").rglob("run.json")]
-    first, second = configs
-    assert {key for key in first | second if first.get(key) != second.get(key)} == {"learning_rate"}
+    first, second = (dhd.Run.load(p.parent).config for p in Path("sweep").rglob("run.json"))
+    assert {key for key in first | second if first[key] != second[key]} == {"learning_rate"}

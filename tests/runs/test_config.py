@@ -1,7 +1,6 @@
 import json
 from contextlib import contextmanager
 from dataclasses import make_dataclass
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +9,9 @@ from support.synthetic import make_cache
 from dhd.heads.base import Task
 from dhd.heads.dhd.model import DHD
 from dhd.runs.config import read_config, resolve_config
+from dhd.runs.digests import json_digest
+from dhd.runs.folder import RunFolder
+from dhd.runs.migrate import migrate_settings
 
 
 @pytest.fixture(scope="module")
@@ -60,17 +62,24 @@ NARROW = ("--set", "width=16", "--set", "epochs=2", "--json")
 
 
 @contextmanager
-def as_version_1(file):
-    """Train with other defaults and fewer settings, and leave `file` as that version would have."""
-    earlier = {"learning_rate": 0.001, "width": 16, "dropout": 0.5}
+def as_first_release(folder):
+    """Train with other defaults, and leave only the keys that the first release stored."""
+    old = {"learning_rate": 0.001, "width": 16, "dropout": 0.5, "average_epochs": 0.0}
+    added = migrate_settings({"head": "dhd", "config": {}})["config"]
     with pytest.MonkeyPatch.context() as patch:
         for module in ("dhd.train.fit", "dhd.sweep.runner"):
-            patch.setattr(f"{module}.resolve_config", lambda *a: resolve_config(*a[:4], earlier))
+            patch.setattr(
+                f"{module}.resolve_config", lambda *a: resolve_config(*a[:4], old | added)
+            )
         yield
-    stored = json.loads(file.read_text())
-    file.write_text(
-        json.dumps({k: stored[k] for k in stored.keys() - {"defaults_version", "digests"}})
-    )
+    for file in [*folder.rglob("run.json"), *folder.rglob("setting.json")]:
+        stored = json.loads(file.read_text())
+        stored = {k: stored[k] for k in stored.keys() - {"kept_defaults", "digests", "digest"}}
+        stored["config"] = {k: v for k, v in stored["config"].items() if k not in added}
+        file.write_text(json.dumps(stored))
+        if file.name == "setting.json":
+            digest = json_digest([stored["head"], stored["config"]])[:10]
+            file.parent.rename(folder / f"dhd-{digest}")
 
 
 @pytest.mark.parametrize("is_finished", [True, False])
@@ -78,32 +87,51 @@ def test_an_old_run_keeps_the_settings_that_its_command_gave_then(
     cache, cli, tmp_path, is_finished
 ):
     def settings(*flags):
-        printed = cli("train", cache, "-o", tmp_path, *NARROW, *flags)
-        assert "lacks" not in printed.stderr
-        config = json.loads(printed.stdout)["config"]
-        return config["learning_rate"], config["dropout"], config.get("pair_prior")
+        config = json.loads(cli("train", cache, "-o", tmp_path, *NARROW, *flags).stdout)["config"]
+        return config["learning_rate"], config["dropout"], config["pair_prior"]
 
-    with as_version_1(file := tmp_path / "run.json"):
+    with as_first_release(tmp_path):
         cli("train", cache, "-o", tmp_path, *NARROW)
     if not is_finished:
+        file = tmp_path / "run.json"
         file.write_text(json.dumps(json.loads(file.read_text()) | {"result": None}))
     asked = cli("train", cache, "-o", tmp_path, *NARROW, "--set", "pair_prior=on", fails=True)
-    assert "(pair_prior: unset vs True)" in asked.stderr
-    assert settings() == settings() == (0.001, 0.5, None)
+    assert "(pair_prior: False vs True)" in asked.stderr
+    assert settings() == settings() == (0.001, 0.5, False)
     assert settings("--overwrite") == (0.032, 0.1, True)
 
 
-def test_an_old_sweep_keeps_its_rate_for_more_seeds_too(cache, cli, tmp_path):
-    def rates(folder, *flags):
-        printed = cli("sweep", cache, "-o", tmp_path / folder, *NARROW, *flags).stdout
-        (result,) = json.loads(printed)["results"]
-        stored = [json.loads(Path(run, "run.json").read_text()) for run in result["runs"]]
-        return [run["config"]["learning_rate"] for run in stored]
+def test_an_old_sweep_keeps_its_defaults_until_it_is_overwritten(cache, cli, tmp_path):
+    def rates(*flags):
+        """By row, each seed's rate."""
+        printed = cli("sweep", cache, "-o", tmp_path, *NARROW, *flags).stdout
+        rows = [result["runs"] for result in json.loads(printed)["results"]]
+        return sorted(
+            [RunFolder(run).describe()["config"]["learning_rate"] for run in runs] for runs in rows
+        )
 
-    assert rates("new", "--seeds", "0") == [0.032]
-    with as_version_1(tmp_path / "old" / "sweep.json"):
-        rates("old", "--seeds", "0")
-    assert rates("old", "--seeds", "0,1") == [0.001, 0.001]
+    with as_first_release(tmp_path):
+        rates("--seeds", "0")
+    assert rates("--seeds", "0,1") == [[0.001, 0.001]]
+    assert rates("--seeds", "0", "--overwrite") == [[0.001, 0.001], [0.032]]
+    assert rates("--seeds", "0,2") == [[0.001, 0.001], [0.032, 0.032]]
+
+
+def test_an_old_sweep_resumes_within_the_first_run_of_a_setting(cache, cli, tmp_path, monkeypatch):
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    command = ("sweep", cache, "-o", tmp_path, *NARROW, "--seeds", "0")
+    with as_first_release(tmp_path), monkeypatch.context() as patch:
+        cli(*command, "--grid", "alpha=1")
+        patch.setattr("dhd.train.loop._log_epoch", stop)
+        cli(*command, "--grid", "alpha=1,2", fails=True)
+    (checkpoint,) = tmp_path.rglob("checkpoint.safetensors")
+    (first_epoch,) = json.loads(checkpoint.with_name("history.json").read_text())
+    home = checkpoint.parents[1].rename(tmp_path / "dhd-0123456789")
+    cli(*command, "--grid", "alpha=1,2")
+    history = RunFolder(home / "seed-0").read_history()
+    assert len(history) == 2 and history[0] == first_epoch
 
 
 def test_a_head_keeps_an_option_whose_name_the_loop_took_later():
@@ -174,5 +202,6 @@ def test_an_old_config_stands_in_for_the_defaults_but_not_for_what_its_user_chos
     words = torch.eye(3)
     task = Task(30_000, 1, 8, False, words, words, words.bool())
     old = {"width": 512, "branches": "no-context", "seed": 4, "average_epochs": 0.0}
-    config = resolve_config(DHD, task, None, {}, old).to_json()
+    kept = migrate_settings({"head": "dhd", "config": old})["kept_defaults"]
+    config = resolve_config(DHD, task, None, {}, kept).to_json()
     assert {key: config[key] for key in old} == old | {"branches": "both", "seed": 0}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from dhd.api.run import Run
@@ -11,7 +12,7 @@ from dhd.heads.base import Head
 from dhd.heads.registry import find_head
 from dhd.manifest.in_memory import ManifestSource
 from dhd.runs.config import ConfigSource, check_settings, read_config
-from dhd.runs.folder import RunFolder
+from dhd.runs.folder import check_free
 from dhd.train.data import TrainingData
 from dhd.train.fit import train_or_open
 
@@ -71,7 +72,7 @@ def fit(
     check_settings(find_head(head), settings)
     if not (on_epoch is None or callable(on_epoch)):
         raise DhdError(f"on_epoch must be a function of one argument, not {on_epoch!r}.")
-    RunFolder(output).check_free()
+    check_free(Path(output), "run")
     data = TrainingData(cache, manifest, device)
     return train_or_open(
         data,

@@ -19,17 +19,11 @@ def setting(
     most: float = math.inf,
     below: float = math.inf,
     choices: Sequence[str] = (),
-    added: bool = False,
 ) -> Any:
-    """A field of its default's type. A default of None stands for a float that may be `auto`.
-
-    A setting that was `added` after version 0.1 is missing from that version's runs, so its default
-    must be how they behaved. A head's `defaults` gives new runs a better value.
-    """
+    """A field of its default's type. A default of None stands for a float that may be `auto`."""
     limits = {"at least": least, "above": above, "at most": most, "below": below}
     limits = {words: limit for words, limit in limits.items() if math.isfinite(limit)}
-    metadata = {"limits": limits, "choices": choices, "added": added}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata={"limits": limits, "choices": choices})
 
 
 def parse_setting(field: dataclasses.Field[Any], value: Any) -> Any:

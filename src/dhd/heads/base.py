@@ -197,8 +197,8 @@ class Head(nn.Module):
     """Whether `clip_vectors` times `query_vectors` is the pair score itself."""
     scales_rate_with_width: ClassVar[bool] = False
     """Whether the default learning rate is inversely proportional to the option `width`."""
-    paper_settings: ClassVar[dict[str, Any] | None] = None
-    """For the model of the presets' paper, its values wherever our defaults depart from them."""
+    has_papers_options: ClassVar[bool] = False
+    """Whether `Options` holds the values of the presets' paper, so a preset skips `defaults`."""
 
     condition_embeddings: Tensor
     object_embeddings: Tensor
@@ -207,7 +207,7 @@ class Head(nn.Module):
     def __init__(self, task: Task, options: Any) -> None:
         super().__init__()
         self.options = options
-        self._dhd_dim = task.dim  # a name that no subclass has taken
+        self.__dim = task.dim
         self.reads_prompts = task.condition_prompts is not None
         for name in ("condition_embeddings", "object_embeddings", "seen"):
             self.register_buffer(name, getattr(task, name), persistent=False)
@@ -243,7 +243,7 @@ class Head(nn.Module):
         Returns:
             The (B, T, D) features that other heads get, and (B, T, N x N, D) cells, row by row.
         """
-        steps = features.unflatten(2, (-1, self._dhd_dim))
+        steps = features.unflatten(2, (-1, self.__dim))
         return steps[:, :, 0], steps[:, :, 1:]
 
     def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:

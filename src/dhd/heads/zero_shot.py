@@ -35,8 +35,8 @@ class ZeroShot(Head):
 
     @dataclass(frozen=True)
     class Options:
-        centred: bool = setting(False, added=True)
-        sentences: bool = setting(False, added=True)
+        centred: bool = setting(False)
+        sentences: bool = setting(False)
 
     needs_pair_prompts = True
     has_pair_embeddings = True

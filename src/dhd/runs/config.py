@@ -23,9 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "c-egoexo": _PAPER | {"learning_rate": 1.25e-4, "batch_size": 256, "warmup_epochs": 3},
 }
 _ALIASES = {"lr": "learning_rate"}
-
-DEFAULTS_VERSION = 3
-"""Runs and sweeps store it. Those with another take their own stored configs for the defaults."""
+_PAPERS_LOOP = {"average_epochs": 0, "patience": 0, "pair_prior": False, "cuda_graph": True}
 _PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 4, 3
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -42,9 +40,9 @@ class Training:
     warmup_epochs: float = setting(3.0, least=0)
     weight_decay: float = setting(0.01, least=0)
     average_epochs: float = setting(0.0, least=0)
-    validation_samples: int = setting(0, least=0, added=True)
-    pair_prior: bool = setting(False, added=True)
-    patience: int = setting(0, least=0, added=True)
+    validation_samples: int = setting(0, least=0)
+    pair_prior: bool = setting(False)
+    patience: int = setting(0, least=0)
     precision: str = setting("auto", choices=("auto", "fp32", "bf16"))
     cuda_graph: bool = setting(False)
     memory_gb: float | None = setting(None, above=0, most=1e6)
@@ -52,6 +50,8 @@ class Training:
 
 RESOURCE_KEYS = ("cuda_graph", "memory_gb")
 """Settings that suit a machine rather than define an experiment; they may change on resuming."""
+_MAY_BE_A_HEADS = {"validation_samples", "pair_prior", "patience"}
+"""Stored runs of users' heads may have options of these names, which then hide the loop's."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,9 @@ class Config:
     training: Training
     options: Any
     """An instance of the head's `Options`."""
-    left_out: frozenset[str] = frozenset()
-    """Added settings that an older run does not store. A sweep knows its runs by their JSON."""
 
     def to_json(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self.training) | dataclasses.asdict(self.options)
-        return {key: value for key, value in values.items() if key not in self.left_out}
+        return dataclasses.asdict(self.training) | dataclasses.asdict(self.options)
 
 
 def config_fields(head: type[Head]) -> dict[str, dataclasses.Field[Any]]:
@@ -78,20 +75,14 @@ def config_fields(head: type[Head]) -> dict[str, dataclasses.Field[Any]]:
             "a boolean or a string as their default."
         )
     shared = {field.name: field for field in dataclasses.fields(Training)}
-    # An older head may already use the name of a setting that was added, and keeps it.
-    reserved = [name for name, field in shared.items() if not field.metadata["added"]]
+    reserved = shared.keys() - _MAY_BE_A_HEADS | {"head", "preset"}
     for field in own:
-        if normalize_key(field.name) in (*reserved, "head", "preset"):
+        if normalize_key(field.name) in reserved:
             raise DhdError(
                 f"{head.__name__}.Options has the field {field.name}, which is a setting of the "
                 "training loop. Rename it, or give the loop's setting a value in defaults()."
             )
     return shared | {field.name: field for field in own}
-
-
-def added_settings(head: type[Head]) -> dict[str, Any]:
-    """The settings that some stored runs lack, each with the value that behaves as those did."""
-    return {key: f.default for key, f in config_fields(head).items() if f.metadata.get("added")}
 
 
 def normalize_key(key: object) -> str:
@@ -116,7 +107,6 @@ def check_settings(head: type[Head], settings: Mapping[str, Any]) -> dict[str, A
 
 def build_config(head: type[Head], settings: Mapping[str, Any]) -> Config:
     values = check_settings(head, settings)
-
     own = {f.name: values.pop(f.name) for f in dataclasses.fields(head.Options) if f.name in values}
     return Config(Training(**values), head.Options(**own))
 
@@ -126,46 +116,31 @@ def resolve_config(
     task: Task,
     preset: str | None,
     settings: Mapping[str, Any],
-    earlier: Mapping[str, Any] | None = None,
+    kept_defaults: Mapping[str, Any] | None = None,
 ) -> Config:
-    """The head's defaults for this data, then the preset, then the user's settings.
-
-    `earlier` is a config that was stored under other defaults, and stands in for today's.
-    """
-    added, own = added_settings(head), check_settings(head, settings)
-    chosen: dict[str, Any] = {"pair_prior": True} if "pair_prior" in added else {}
-    chosen |= check_settings(head, head.defaults(task))
-    if earlier is not None:
-        # No other key's default has changed, so there a stored value was the user's choice.
-        changed = {*chosen, *added, *own, "warmup_epochs", "average_epochs"} - {*RESOURCE_KEYS}
-        chosen |= added | {key: earlier[key] for key in changed if key in earlier}
-    elif preset is not None and head.paper_settings is not None:
-        chosen |= added | head.paper_settings
+    """The head's defaults for this data, any `kept_defaults`, the preset, the user's settings."""
+    keys, own = config_fields(head), check_settings(head, settings)
+    is_papers = preset is not None and head.has_papers_options
+    chosen = check_settings(head, _PAPERS_LOOP if is_papers else head.defaults(task))
+    chosen |= kept_defaults or {}
     if preset is not None:
         preset = str(preset).strip().lower()
         check_choice("preset", preset, list(PRESETS))
-        keys = config_fields(head)
         chosen |= {key: value for key, value in PRESETS[preset].items() if key in keys}
-    if "epochs" in own and "warmup_epochs" not in own:  # keep the warm-up's share of the run
-        usual = build_config(head, chosen).training
-        own["warmup_epochs"] = round(usual.warmup_epochs * own["epochs"] / usual.epochs, 6)
+    usual = {key: field.default for key, field in keys.items()} | chosen
+    epochs = own.get("epochs", usual["epochs"])
+    if "epochs" in own:  # keep the warm-up's share of the run
+        chosen["warmup_epochs"] = round(usual["warmup_epochs"] * epochs / usual["epochs"], 6)
     if head.scales_rate_with_width and "width" in own and not preset:
-        default = build_config(head, chosen)
-        rate = default.training.learning_rate * default.options.width / own["width"]
-        own.setdefault("learning_rate", rate)
-    values = chosen | own
-    epochs = values.get("epochs", Training.epochs)
-    if "patience" in added:
-        values.setdefault("patience", max(_LEAST_PATIENCE, math.ceil(_PATIENCE_SHARE * epochs)))
-    # Unaveraged weights make validation so noisy that training stops at an early, lucky epoch.
-    values.setdefault("average_epochs", epochs / 10)
-    lacked = added.keys() - earlier.keys() if earlier is not None else ()
-    unused = frozenset(key for key in lacked if values[key] == added[key])
-    return dataclasses.replace(build_config(head, values), left_out=unused)
-
-
-def has_earlier_defaults(description: Mapping[str, Any]) -> bool:
-    return description.get("defaults_version") != DEFAULTS_VERSION
+        chosen["learning_rate"] = usual["learning_rate"] * (usual["width"] / own["width"])
+    loop = {
+        "pair_prior": True,
+        "patience": max(_LEAST_PATIENCE, math.ceil(_PATIENCE_SHARE * epochs)),
+        # Unaveraged weights make validation so noisy that training stops at an early, lucky epoch.
+        "average_epochs": epochs / 10,
+    }
+    loop = {key: value for key, value in loop.items() if not hasattr(head.Options, key)}
+    return build_config(head, loop | chosen | own)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

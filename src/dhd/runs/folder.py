@@ -18,14 +18,14 @@ from dhd.base.errors import DhdError
 from dhd.base.files import PARTIAL_SUFFIX, read_versioned_json, replacing, write_json
 from dhd.base.locks import file_lock
 from dhd.base.progress import log
-from dhd.encoders.identity import Identity
 from dhd.heads.base import Head, Task
 from dhd.heads.registry import BUILT_IN, head_name
 from dhd.manifest.read_write import save_rows
 from dhd.manifest.rows import Rows
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.digests import json_digest, rows_digest, tensors_digest, weights_digest
-from dhd.runs.schema import METRICS, NUMBER, OrNull, by_world, check_schema
+from dhd.runs.migrate import migrate_run
+from dhd.runs.schema import Checkpoint, Epoch, RunDescription, Words, check_schema
 
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
@@ -41,37 +41,17 @@ _LOCK = ".lock"
 
 _CURE = "Restore it from a copy, or train again with --overwrite."
 _CHANGED = "is damaged: it differs from what training wrote"
-_PLACE = {"relative": str, "absolute": str}
-_METRICS = METRICS | {"seen_samples": int, "unseen_samples": int}
-_EPOCHS = [{"epoch": int, "loss": NUMBER, "val": OrNull(_METRICS), "seconds": NUMBER}]
-_RESULT = {
-    "bias": by_world(NUMBER),
-    "validation": OrNull(by_world(_METRICS)),
-    "best_epoch": int,
-    "train_seconds": NUMBER,
-    "weights_digest": str,
-}
-_SCHEMAS = {
-    DESCRIPTION: {
-        "head": str,
-        "config": {"seed": int, "memory_gb": OrNull(NUMBER)},
-        "identity": Identity,
-        "data_digest": str,
-        "cache": _PLACE,
-        "manifest": OrNull(_PLACE),
-        "result": OrNull(_RESULT),
-    },
-    _VOCABULARY: {"conditions": [str], "objects": [str]},
-    _HISTORY: _EPOCHS,
-    _CHECKPOINT: {"history": _EPOCHS, "best_epoch": int},
-}
 
 
-def is_occupied(path: Path) -> bool:
-    """Whether a path holds anything. Call it before `exists`, as another process may be writing."""
-    if not path.is_dir():
-        return path.exists()
-    return any(not entry.name.startswith(".") for entry in path.iterdir())
+def check_free(folder: Path, kind: str) -> None:
+    """Refuse a place that holds something other than a "run" or a "sweep"."""
+    # Look for the description last: another process may be writing it.
+    is_taken = any(folder.glob("[!.]*")) if folder.is_dir() else folder.exists()
+    if is_taken and not (folder / f"{kind}.json").is_file():
+        raise DhdError(
+            f"{folder} exists and is not a {kind}: it has no {kind}.json. "
+            "Choose a new or empty folder."
+        )
 
 
 class RunFolder:
@@ -84,29 +64,19 @@ class RunFolder:
         return (self.path / DESCRIPTION).is_file()
 
     def describe(self) -> dict[str, Any]:
-        """The content of run.json."""
+        """The content of run.json, in today's form."""
         if not self.exists():
             raise DhdError(
                 f"{self.path} is not a run: it has no {DESCRIPTION}. "
                 "Give the folder that `dhd train -o` wrote."
             )
-        description = read_versioned_json(self.path / DESCRIPTION, FORMAT_VERSION)
-        self._check_schema(DESCRIPTION, description)
-        if "digests" in description:  # release 0.1 stored none
-            check_schema(
-                self.path / DESCRIPTION, description, {"digests": {DESCRIPTION: str}}, _CURE
-            )
-            if description["digests"][DESCRIPTION] != _description_digest(description):
-                raise self._damaged(DESCRIPTION, _CHANGED)
+        stored = read_versioned_json(self.path / DESCRIPTION, FORMAT_VERSION)
+        check_schema(self.path / DESCRIPTION, stored, RunDescription, _CURE)
+        description = migrate_run(stored)
+        digests = description["digests"]
+        if digests and digests.get(DESCRIPTION) != _description_digest(stored):
+            raise self._damaged(DESCRIPTION, _CHANGED)
         return description
-
-    def check_free(self) -> None:
-        """Refuse a place that holds something other than a run."""
-        if is_occupied(self.path) and not self.exists():
-            raise DhdError(
-                f"{self.path} exists and is not a run: it has no {DESCRIPTION}. "
-                "Choose a new or empty folder."
-            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -186,7 +156,7 @@ class RunFolder:
         if not self.has_checkpoint():
             return {}
         stored, record = self._load(_CHECKPOINT)
-        self._check_schema(_CHECKPOINT, record)
+        check_schema(self.path / _CHECKPOINT, record, Checkpoint, _CURE)
         if {k: v.shape for k, v in stored.items()} != {k: v.shape for k, v in state.items()}:
             raise DhdError(
                 f"{self.path / _CHECKPOINT} does not fit the head's present code. "
@@ -197,7 +167,7 @@ class RunFolder:
         return record
 
     def read_vocabulary(self, task: Task) -> Vocabulary:
-        words = self._read_json(_VOCABULARY)
+        words = self._read_json(_VOCABULARY, Words)
         vocabulary = Vocabulary(tuple(words["conditions"]), tuple(words["objects"]))
         if vocabulary.shape != task.seen.shape:
             raise self._damaged(_VOCABULARY, f"does not fit {_TASK}")
@@ -209,7 +179,7 @@ class RunFolder:
             raise self._damaged(STORED_MANIFEST, _CHANGED)
 
     def read_history(self) -> list[dict[str, Any]]:
-        return self._read_json(_HISTORY)
+        return self._read_json(_HISTORY, list[Epoch])
 
     def read_prior(self) -> Tensor:
         return self._load(_PRIOR)[0]["prior"]
@@ -237,7 +207,7 @@ class RunFolder:
                 f"{' '.join(str(error).split())} Name the class that trained them."
             ) from error
         stored = self.describe()
-        if "digests" not in stored and weights_digest(head) != stored["result"]["weights_digest"]:
+        if not stored["digests"] and weights_digest(head) != stored["result"]["weights_digest"]:
             # That digest follows the order of the state dict, which the class decides.
             own = "" if stored["head"] in BUILT_IN else ", unless the head's layers were reordered"
             raise self._damaged(_WEIGHTS, f"or {_TASK} beside it is damaged{own}")
@@ -266,21 +236,18 @@ class RunFolder:
             raise self._damaged(name, _CHANGED)
         return tensors, notes
 
-    def _read_json(self, name: str) -> Any:
+    def _read_json(self, name: str, schema: Any) -> Any:
         try:
             value = json.loads((self.path / name).read_bytes())
         except (OSError, ValueError) as error:
             raise self._damaged(name) from error
-        self._check_schema(name, value)
+        check_schema(self.path / name, value, schema, _CURE)
         if self._stored_digest(name) not in (None, json_digest(value)):
             raise self._damaged(name, _CHANGED)
         return value
 
     def _stored_digest(self, name: str) -> str | None:
-        return self.describe().get("digests", {}).get(name)
-
-    def _check_schema(self, name: str, value: Any) -> None:
-        check_schema(self.path / name, value, _SCHEMAS[name], _CURE)
+        return self.describe()["digests"].get(name)
 
     def _damaged(self, name: str, fault: str = "is missing or damaged") -> DhdError:
         return DhdError(f"{self.path / name} {fault}. {_CURE}")

@@ -20,8 +20,8 @@ _TOLERANCE = 0.02  # of the scores' spread: far above what devices differ by
 
 
 def edit_since(description: dict[str, Any], head: type[Head]) -> str | None:
-    """How a head's source differs from a run's. Runs of version 0.2 and before have none."""
-    stored = description.get("head_source")
+    """How a head's source differs from a run's, if the run holds any."""
+    stored = description["head_source"]
     return None if stored is None else first_edit(stored, head_source(head))
 
 

@@ -1,56 +1,108 @@
-"""Checking that a stored JSON value has the keys and types that its readers rely on.
+"""The keys and types that readers of a run's JSON rely on. Further keys are allowed."""
 
-A schema is a type, a dict of schemas for required keys, a list of one schema for every entry,
-or `OrNull` of a schema. Further keys are allowed.
-"""
-
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from dhd.base.errors import DhdError
 from dhd.encoders.identity import Identity
 
-
-class OrNull(NamedTuple):
-    """A value that fits `schema`, or is null."""
-
-    schema: Any
+T = TypeVar("T")
 
 
-NUMBER = int | float
-METRICS = {
-    **dict.fromkeys(("seen", "unseen", "hm", "auc"), OrNull(NUMBER)),
-    **dict.fromkeys(("condition_accuracy", "object_accuracy"), NUMBER),
-}
+class Stored(BaseModel):
+    """A JSON object that dhd wrote."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
 
 
-def by_world(schema: Any) -> dict[str, Any]:
-    return {"closed": schema, "open": schema}
+class ByWorld(Stored, Generic[T]):
+    """A value for each world."""
+
+    closed: T
+    open: T
+
+
+class Metrics(Stored):
+    """The figures of one split in one world."""
+
+    seen: float | None
+    unseen: float | None
+    hm: float | None
+    auc: float | None
+    condition_accuracy: float
+    object_accuracy: float
+
+
+METRICS = tuple(Metrics.model_fields)
+
+
+class DataDescription(Stored):
+    """The features and the samples of a run or a sweep."""
+
+    identity: Annotated[dict[str, Any], AfterValidator(lambda value: Identity.from_json(value))]
+    data_digest: str
+
+
+class _CountedMetrics(Metrics):
+    seen_samples: int
+    unseen_samples: int
+
+
+class _Place(Stored):
+    relative: str
+    absolute: str
+
+
+class _Result(Stored):
+    bias: ByWorld[float]
+    validation: ByWorld[_CountedMetrics] | None
+    best_epoch: int
+    train_seconds: float
+    weights_digest: str
+
+
+class RunDescription(DataDescription):
+    """run.json"""
+
+    head: str
+    config: dict[str, Any]
+    cache: _Place
+    manifest: _Place | None
+    result: _Result | None
+    digests: dict[str, str] = Field(default_factory=dict)
+
+
+class Words(Stored):
+    """vocabulary.json"""
+
+    conditions: list[str]
+    objects: list[str]
+
+
+class Epoch(Stored):
+    """An entry of history.json."""
+
+    epoch: int
+    loss: float
+    val: _CountedMetrics | None
+    seconds: float
+
+
+class Checkpoint(Stored):
+    """The metadata of checkpoint.safetensors."""
+
+    history: list[Epoch]
+    best_epoch: int
 
 
 def check_schema(path: Path, value: Any, schema: Any, cure: str) -> None:
-    if fault := next(_faults(value, schema, ""), None):
-        raise DhdError(f"{path} is damaged ({fault}). {cure}")
-
-
-def _faults(value: Any, schema: Any, key: str) -> Iterator[str]:
-    if isinstance(schema, OrNull):
-        if value is not None:
-            yield from _faults(value, schema.schema, key)
-    elif schema is Identity:
-        try:
-            Identity.from_json(value)
-        except (KeyError, TypeError) as error:
-            yield f"{key} is incomplete: {error}"
-    elif not isinstance(value, type(schema) if isinstance(schema, dict | list) else schema):
-        yield f"{key or 'its content'} has the wrong type"
-    elif isinstance(schema, list):
-        for i, entry in enumerate(value):
-            yield from _faults(entry, schema[0], f"{key}[{i}]")
-    elif isinstance(schema, dict):
-        for name, inner in schema.items():
-            where = f"{key}.{name}".removeprefix(".")
-            yield from (
-                _faults(value[name], inner, where) if name in value else [f"it has no {where}"]
-            )
+    try:
+        TypeAdapter(schema).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "its content"
+        raise DhdError(f"{path} is damaged ({where}: {first['msg']}). {cure}") from None
+    except (KeyError, TypeError) as error:
+        raise DhdError(f"{path} is damaged (identity is incomplete: {error}). {cure}") from None

@@ -25,7 +25,7 @@ from dhd.heads.registry import BUILT_IN, find_head, head_name
 from dhd.heads.source import stored_class
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.vocabulary import Vocabulary
-from dhd.runs.config import added_settings, build_config, config_fields, has_earlier_defaults
+from dhd.runs.config import Training, build_config, config_fields
 from dhd.runs.folder import DESCRIPTION, RunFolder
 from dhd.runs.own_code import STORED, edit_since, scores_as_before
 
@@ -75,14 +75,7 @@ class TrainedRun:
         prior = folder.read_prior() if result.get("prior_weight") else None
         self.prior = None if prior is None else prior.to(device)
         """(C, O) what the open world adds to each unseen pair's score, beside the bias."""
-        added = added_settings(head_class) if has_earlier_defaults(description) else {}
-        stored = added | self.config
-        if lost := [key for key in config_fields(head_class) if key not in stored]:
-            log.warning(
-                "%s lacks the settings %s, so their defaults apply.",
-                self.path / DESCRIPTION,
-                some(lost),
-            )
+        self._check_config(head_class)
         with torch.random.fork_rng([]):
             self.head = head_class(task, build_config(head_class, self.config).options)
         folder.load_weights(self.head)
@@ -93,6 +86,14 @@ class TrainedRun:
                 f"{self.path}. Restore what it depends on, such as a global value or a library, "
                 "or train again with --overwrite."
             )
+
+    def _check_config(self, head_class: type[Head]) -> None:
+        lost = [key for key in config_fields(head_class) if key not in self.config]
+        fault = f"{self.path / DESCRIPTION} lacks the settings {some(lost)}"
+        if any(self.head_name in BUILT_IN or hasattr(Training, key) for key in lost):
+            raise DhdError(f"{fault}. Restore it from a copy, or train again with --overwrite.")
+        if lost:  # a user's head has gained options since
+            log.warning("%s, so their defaults apply.", fault)
 
     @classmethod
     def load(
@@ -233,7 +234,7 @@ class TrainedRun:
             )
         elif self.identity.may_differ_unseen(cache.identity):
             doubt = (
-                "may have read their checkpoint with different activations, since version 0.1 "
+                "may have read their checkpoint with different activations, since an early release "
                 "made one of them. To be sure, make the newer with `dhd extract --like` the older."
             )
         if doubt and cache.path not in self._doubted:
@@ -252,7 +253,7 @@ def _head_class(folder: RunFolder, head: str | type[Head] | None) -> type[Head]:
             f"If you trust that code, name it: --head {name}"
         )
     if isinstance(head, str) and head_name(head) == STORED:
-        return find_head(stored_class(description.get("head_source") or {}, name))
+        return find_head(stored_class(description["head_source"] or {}, name))
     if edit := edit_since(description, head_class := find_head(head)):
         raise DhdError(
             f"The head's code has changed since it trained {folder.path}: {edit}. Undo that, or "

@@ -4,13 +4,11 @@ No file lists the others, so several commands can fill one sweep, and deleting a
 takes it out of the results.
 """
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +16,34 @@ from dhd.base.errors import DhdError
 from dhd.base.files import read_versioned_json, write_json
 from dhd.base.locks import file_lock
 from dhd.base.progress import log
-from dhd.encoders.identity import Identity
 from dhd.runs.digests import json_digest
-from dhd.runs.folder import is_occupied
-from dhd.runs.schema import METRICS, NUMBER, OrNull, by_world, check_schema
+from dhd.runs.migrate import migrate_settings
+from dhd.runs.schema import ByWorld, DataDescription, Metrics, Stored, check_schema
 
 FORMAT_VERSION = 1
 DESCRIPTION = "sweep.json"
 _TRIAL = "setting.json"
 
 _CURE = "Restore it from a copy, or delete it and run the sweep again."
-_DESCRIPTION_SCHEMA = {"identity": Identity, "data_digest": str}
-_TRIAL_SCHEMA = {"head": str, "preset": OrNull(str), "settings": dict, "config": dict}
-_OUTCOME_SCHEMA = {"seed": int, "error": OrNull(str)}
-_SUCCESS_SCHEMA = {
-    **dict.fromkeys(("val", "test"), OrNull(by_world(METRICS))),
-    "train_seconds": NUMBER,
-    "weights_digest": str,
-}
+
+
+class _Setting(Stored):
+    head: str
+    preset: str | None
+    settings: dict[str, Any]
+    config: dict[str, Any]
+
+
+class _Outcome(Stored):
+    seed: int
+    error: str | None
+
+
+class _Success(Stored):
+    val: ByWorld[Metrics] | None
+    test: ByWorld[Metrics] | None
+    train_seconds: float
+    weights_digest: str
 
 
 @dataclass(frozen=True)
@@ -48,11 +56,14 @@ class Trial:
     """What the user gave."""
     config: dict[str, Any]
     """Every key that defines the trial, with the defaults filled in."""
+    kept_defaults: dict[str, Any] = field(default_factory=dict)
+    """What stood in for the head's defaults, in a sweep that an earlier release began."""
+    folder: str | None = None
+    """The name of its folder, if it has one already."""
 
     @property
     def digest(self) -> str:
-        text = json.dumps([self.head, self.config], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:10]
+        return json_digest([self.head, self.config])[:10]
 
 
 class SweepFolder:
@@ -64,22 +75,15 @@ class SweepFolder:
     def exists(self) -> bool:
         return (self.path / DESCRIPTION).is_file()
 
-    def check_free(self) -> None:
-        if is_occupied(self.path) and not self.exists():
-            raise DhdError(
-                f"{self.path} exists and is not a sweep: it has no {DESCRIPTION}. "
-                "Choose a new or empty folder."
-            )
-
     def describe(self) -> dict[str, Any]:
-        return _read(self.path / DESCRIPTION, _DESCRIPTION_SCHEMA, "Restore it from a copy.")
+        return _read(self.path / DESCRIPTION, DataDescription, "Restore it from a copy.")
 
     def begin(self, description: dict[str, Any]) -> None:
         _write(self.path / DESCRIPTION, description)
 
     def run_path(self, trial: Trial, seed: int) -> Path:
         head = re.sub(r"[^A-Za-z0-9]+", "-", trial.head)[:60]
-        return self.path / f"{head}-{trial.digest}" / f"seed-{seed}"
+        return self.path / (trial.folder or f"{head}-{trial.digest}") / f"seed-{seed}"
 
     def outcome_path(self, trial: Trial, seed: int) -> Path:
         return self.run_path(trial, seed).with_suffix(".json")
@@ -96,7 +100,8 @@ class SweepFolder:
     def record(self, trial: Trial, seed: int, outcome: dict[str, Any]) -> None:
         path = self.outcome_path(trial, seed)
         if not path.with_name(_TRIAL).exists():
-            _write(path.with_name(_TRIAL), asdict(trial) | {"digest": json_digest(asdict(trial))})
+            content = {key: value for key, value in asdict(trial).items() if key != "folder"}
+            _write(path.with_name(_TRIAL), content | {"digest": json_digest(content)})
         _write(path, {"seed": seed, **outcome})
 
     def trials(self) -> Iterator[tuple[Trial, dict[Path, dict[str, Any]]]]:
@@ -111,25 +116,29 @@ class SweepFolder:
 
 
 def _read_trial(path: Path) -> Trial:
-    stored = _read(path, _TRIAL_SCHEMA)
-    trial = Trial(**{name: stored[name] for name in _TRIAL_SCHEMA})
-    check_schema(path, stored, {"config": dict.fromkeys(trial.settings, object)}, _CURE)
-    if stored.get("digest") not in (None, json_digest(asdict(trial))):  # version 0.1 stored none
+    stored = _read(path, _Setting)
+    content = {
+        key: stored[key] for key in (*_Setting.model_fields, "kept_defaults") if key in stored
+    }
+    # Where no digest is stored, the folder's name still checks the config, unless it was renamed.
+    named = re.search(r"-([0-9a-f]{10})$", path.parent.name)
+    if "digest" in stored:
+        is_whole = stored["digest"] == json_digest(content)
+    else:
+        is_whole = not named or named[1] == Trial(**content).digest
+    if not (is_whole and stored["settings"].keys() <= stored["config"].keys()):
         raise DhdError(f"{path} is damaged (it differs from what the sweep wrote). {_CURE}")
-    named = re.search(r"-([0-9a-f]{10})$", path.parent.name)  # unless the user renamed the folder
-    if named and named[1] != trial.digest:
-        raise DhdError(f"{path} is damaged (its config does not fit its folder's name). {_CURE}")
-    return trial
+    return Trial(**migrate_settings(content), folder=path.parent.name)
 
 
 def _read_outcome(path: Path) -> dict[str, Any]:
-    outcome = _read(path, _OUTCOME_SCHEMA)
+    outcome = _read(path, _Outcome)
     if outcome["error"] is None:
-        check_schema(path, outcome, _SUCCESS_SCHEMA, _CURE)
+        check_schema(path, outcome, _Success, _CURE)
     return outcome
 
 
-def _read(path: Path, schema: dict[str, Any], cure: str = _CURE) -> dict[str, Any]:
+def _read(path: Path, schema: type[Stored], cure: str = _CURE) -> dict[str, Any]:
     stored = read_versioned_json(path, FORMAT_VERSION)
     check_schema(path, stored, schema, cure)
     return stored

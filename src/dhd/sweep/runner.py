@@ -14,19 +14,19 @@ from dhd.base.errors import DhdError, some
 from dhd.base.locks import file_version
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
-from dhd.encoders.identity import Identity
 from dhd.heads.registry import BUILT_IN
-from dhd.runs.config import DEFAULTS_VERSION, RESOURCE_KEYS, has_earlier_defaults, resolve_config
-from dhd.runs.folder import RunFolder
+from dhd.runs.config import RESOURCE_KEYS, resolve_config
+from dhd.runs.folder import RunFolder, check_free
 from dhd.runs.own_code import edit_since
 from dhd.runs.schema import METRICS
 from dhd.runs.trained import TrainedRun
 from dhd.sweep.folder import DESCRIPTION, SweepFolder, Trial
+from dhd.sweep.migrate import kept_defaults, unrecorded_trials
 from dhd.sweep.plan import Plan, Request
 from dhd.sweep.results import label_trials
 from dhd.sweep.scoring import HeldOutScorer
 from dhd.train.data import TrainingData
-from dhd.train.fit import train_or_open
+from dhd.train.fit import data_differences, train_or_open
 
 _SECONDS_BETWEEN_EPOCH_LINES = 30
 
@@ -45,12 +45,10 @@ def run_sweep(
     Processes with the same folder share the runs, and each returns once all are done.
     """
     requests, folder = plan.requests(), SweepFolder(output)
-    folder.check_free()
+    check_free(folder.path, "sweep")
     choose_device(device)
     data = TrainingData(cache, manifest, device)
-    is_old = folder.exists() and has_earlier_defaults(folder.describe())
-    earlier = [trial for trial, _ in folder.trials()] if is_old else []
-    runs = _distinct_runs(requests, plan, data, earlier)
+    runs = _distinct_runs(requests, plan, data, folder, overwrite)
     test = HeldOutScorer(data)
     digest = hashlib.sha256(data.digest.encode())
     for array in (data.cache.keys[test.samples.rows], test.samples.pairs, data.masks["test"]):
@@ -78,8 +76,7 @@ def run_sweep(
             by_another = file_version(file) != at_start[file]
             if not (outcome := folder.outcome(trial, request.seed) if by_another else None):
                 path = folder.run_path(trial, request.seed)
-                config = trial.config if earlier else None
-                outcome = _attempt(data, test, path, request, device, overwrite, config)
+                outcome = _attempt(data, test, path, request, trial, device, overwrite)
                 folder.record(trial, request.seed, outcome)
         number += 1
         failures += outcome["error"] is not None
@@ -90,54 +87,32 @@ def run_sweep(
 
 @denormals_flushed()  # embedding new words starts torch's threads
 def _distinct_runs(
-    requests: list[Request], plan: Plan, data: TrainingData, earlier: list[Trial]
+    requests: list[Request], plan: Plan, data: TrainingData, folder: SweepFolder, overwrite: bool
 ) -> list[tuple[Trial, Request]]:
-    """Requests that come to the same config are one run. Every setting's first seed comes first.
-
-    A request that one of the `earlier` trials was made for, under other defaults, stays that trial.
-    A new one for the same head gets those defaults too, or rows would differ unseen.
-    """
+    """Requests that come to the same config are one run. Every setting's first seed comes first."""
+    stored = [trial for trial, _ in folder.trials()]
+    homes = {trial.digest: trial.folder for trial in (*unrecorded_trials(folder), *stored)}
     ignored = {"seed", *(key for key in RESOURCE_KEYS if not plan.varies(key))}
     runs: dict[tuple[str, int], tuple[Trial, Request]] = {}
     for request in requests:
         head, preset = request.head_class, request.preset
         given = {key: value for key, value in request.settings.items() if key not in ignored}
-        alike = [old for old in earlier if (old.head, old.preset) == (request.head, preset)]
-        defaults = _defaults_of(alike, given)
-        config = resolve_config(head, data.task, preset, request.settings, defaults).to_json()
-        trial = Trial(
-            request.head, preset, given, {k: v for k, v in config.items() if k not in ignored}
-        )
-        trial = next((old for old in earlier if replace(trial, config=old.config) == old), trial)
+        kept = {} if overwrite else kept_defaults(stored, request.head, preset, given)
+        config = resolve_config(head, data.task, preset, request.settings, kept).to_json()
+        config = {key: value for key, value in config.items() if key not in ignored}
+        trial = Trial(request.head, preset, given, config, kept)
+        trial = replace(trial, folder=homes.get(trial.digest))
         runs.setdefault((trial.digest, request.seed), (trial, request))
     return sorted(runs.values(), key=lambda run: run[1].seed)
 
 
-def _defaults_of(trials: list[Trial], given: dict[str, Any]) -> dict[str, Any] | None:
-    """The defaults that these trials had, for a request that sets the keys of `given`."""
-    defaults: dict[str, Any] = {}
-    # The trial with the fewest settings wins, since a given width or length moves other defaults.
-    for trial in sorted(trials, key=lambda trial: -len(trial.settings)):
-        defaults |= {k: v for k, v in trial.config.items() if k in given or k not in trial.settings}
-    return defaults or None
-
-
 def _begin_or_check_data(folder: SweepFolder, data: TrainingData, data_digest: str) -> None:
     identity = data.cache.with_grid().identity
+    description = {"identity": identity.to_json(), "data_digest": data_digest}
     if not folder.exists():
         data.check_distinct_embeddings()
-        folder.begin(
-            {
-                "identity": identity.to_json(),
-                "data_digest": data_digest,
-                "defaults_version": DEFAULTS_VERSION,
-            }
-        )
-    stored = folder.describe()
-    changes = Identity.from_json(stored["identity"]).differences(identity)
-    if stored["data_digest"] != data_digest:
-        changes.append("other clips, labels or splits")
-    if changes:
+        folder.begin(description)
+    if changes := data_differences(folder.describe(), description):
         raise DhdError(
             f"{folder.path / DESCRIPTION} describes a sweep on other data ({'; '.join(changes)}), "
             "so the figures could not be compared. Choose another folder."
@@ -164,7 +139,7 @@ def _check_same_code(
                 f"{folder.path}. Choose another folder, or train all of those again with "
                 "--overwrite, or delete their settings' folders."
             )
-        if any(run.get("head_source") is None for run in stored.values()):
+        if any(run["head_source"] is None for run in stored.values()):
             log.warning(
                 "If you have changed the code of %s since it trained, use --overwrite.", head
             )
@@ -184,9 +159,9 @@ def _attempt(
     test: HeldOutScorer,
     path: Path,
     request: Request,
+    trial: Trial,
     device: str | None,
     overwrite: bool,
-    earlier: dict[str, Any] | None,
 ) -> dict[str, Any]:
     try:
         run = train_or_open(
@@ -198,7 +173,7 @@ def _attempt(
             settings=request.settings | {"seed": request.seed},
             device=device,
             overwrite=overwrite,
-            earlier=earlier,
+            kept_defaults=trial.kept_defaults,
         )
         tested = test.score(run)
     except Exception as error:  # whatever a user's head raises, or memory running out

@@ -17,15 +17,9 @@ from dhd.heads.base import Head
 from dhd.heads.checks import check_before_training
 from dhd.heads.registry import BUILT_IN, find_head, head_name
 from dhd.heads.source import first_edit, head_source
-from dhd.runs.config import (
-    DEFAULTS_VERSION,
-    RESOURCE_KEYS,
-    Training,
-    has_earlier_defaults,
-    resolve_config,
-)
+from dhd.runs.config import RESOURCE_KEYS, Training, resolve_config
 from dhd.runs.digests import weights_digest
-from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder
+from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
 from dhd.runs.own_code import PROBE_CLIPS, probe_scores
 from dhd.runs.trained import TrainedRun
 from dhd.train.data import TrainingData
@@ -47,28 +41,27 @@ def train_or_open(
     device: str | None,
     run_class: type[RunClass],
     overwrite: bool = False,
-    earlier: Mapping[str, Any] | None = None,
+    kept_defaults: Mapping[str, Any] | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> RunClass:
     """Train, resume or skip, as `dhd.fit` says, and open the finished run as a `run_class`.
 
-    `earlier` is as for `resolve_config`. A run in the folder brings its own.
+    `kept_defaults` stand in for the head's. A run in the folder brings its own.
     """
     head_class, where, folder = find_head(head), choose_device(device), RunFolder(output)
-    folder.check_free()
+    check_free(folder.path, "run")
     version_at_start = file_version(folder.path / DESCRIPTION)
     if not overwrite and folder.exists() and folder.has_progress():
         stored = folder.describe()
-        if stored["head"] == head_name(head) and has_earlier_defaults(stored):
-            earlier = stored["config"]
-    config = resolve_config(head_class, data.task, preset, settings, earlier)
+        kept_defaults = stored["kept_defaults"] if stored["head"] == head_name(head) else None
+    config = resolve_config(head_class, data.task, preset, settings, kept_defaults)
     data = data.as_read_by(head_class, config.options)
     manifest = data.manifest if data.rows_in_memory is None else folder.path / STORED_MANIFEST
     description: dict[str, Any] = {
         "head": head_name(head),
         "head_source": None if head_name(head) in BUILT_IN else head_source(head_class),
         "config": config.to_json(),
-        "defaults_version": DEFAULTS_VERSION if earlier is None else None,
+        "kept_defaults": kept_defaults or {},
         "identity": data.cache.identity.to_json(),
         "data_digest": data.digest,
         "cache": remember_place(data.cache.path, folder.path),
@@ -169,10 +162,10 @@ def _can_resume(folder: RunFolder, description: dict[str, Any]) -> bool:
 
 
 def _code_differs(old: dict[str, Any], new: dict[str, Any]) -> bool | None:
-    """None if there is no telling: runs of version 0.2 and before hold no source."""
+    """None if there is no telling, as the old run holds no source."""
     if new["head_source"] is None or old["head"] != new["head"]:
         return False
-    if old.get("head_source") is None:
+    if old["head_source"] is None:
         return None
     return first_edit(old["head_source"], new["head_source"]) is not None
 
@@ -180,14 +173,18 @@ def _code_differs(old: dict[str, Any], new: dict[str, Any]) -> bool | None:
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """How two runs' heads, settings, features and data differ."""
     before, after = ({"head": d["head"], **d["config"]} for d in (old, new))
-    # An old run lacks the settings added since, and `after` has them only if they were asked for.
     keys = before.keys() & after.keys() if _code_differs(old, new) else after.keys()
     changes = [
         f"{key}: {before.get(key, 'unset')} vs {after[key]}"
         for key in sorted(["head"] if old["head"] != new["head"] else keys)
         if before.get(key) != after[key] and key not in RESOURCE_KEYS
     ]
-    changes += Identity.from_json(old["identity"]).differences(Identity.from_json(new["identity"]))
+    return changes + data_differences(old, new)
+
+
+def data_differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """How the features and the samples of two runs, or of two sweeps, differ."""
+    changes = Identity.from_json(old["identity"]).differences(Identity.from_json(new["identity"]))
     if old["data_digest"] != new["data_digest"]:
         changes.append("other clips, labels or splits")
     return changes

@@ -27,14 +27,6 @@ from dhd.heads.schedule import schedule_for
 from dhd.heads.temporal import CausalConvolution
 
 BRANCHES = ("both", "condition-first", "object-first", "no-context")
-_PAPERS = {
-    "dropout": 0.5,
-    "temperature": 1,
-    "eps_condition": 0.1,
-    "eps_object": 0.1,
-    "weight_decay": 0.01,
-    "average_epochs": 0,
-}
 _OURS = {  # docs/method.md says what each is for
     "width": 256,
     "pair_weight": 3,
@@ -96,12 +88,12 @@ class DHD(Head):
         copula_sign: str = setting("independence", choices=("independence", "printed"))
         eps_condition: float = setting(0.1, least=0)
         eps_object: float = setting(0.1, least=0)
-        input_dropout: float = setting(0.0, least=0, below=1, added=True)
-        second_temperature: float = setting(1.0, above=0, added=True)
-        zero_keys: bool = setting(False, added=True)
-        unseen_margin: float = setting(0.0, least=0, most=100, added=True)
-        pair_weight: float = setting(0.0, least=0, added=True)
-        condition_mlp: bool = setting(False, added=True)
+        input_dropout: float = setting(0.0, least=0, below=1)
+        second_temperature: float = setting(1.0, above=0)
+        zero_keys: bool = setting(False)
+        unseen_margin: float = setting(0.0, least=0, most=100)
+        pair_weight: float = setting(0.0, least=0)
+        condition_mlp: bool = setting(False)
 
         def __post_init__(self) -> None:
             if self.width % self.attention_heads:
@@ -112,7 +104,7 @@ class DHD(Head):
 
     options: Options
     scales_rate_with_width = True
-    paper_settings = _PAPERS
+    has_papers_options = True
 
     def __init__(self, task: Task, options: Options) -> None:
         super().__init__(task, options)

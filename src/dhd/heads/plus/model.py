@@ -83,12 +83,12 @@ class DHDPlus(AdditiveHead):
         sharpness: float = setting(2.0, above=0, most=50)
         ridge: float = setting(0.03, least=1e-4)
         unseen_ridge: float = setting(3.0, least=0)
-        centres: bool = setting(False, added=True)
-        prototypes: bool = setting(False, added=True)
-        text_score: bool = setting(False, added=True)
-        tune_weights: bool = setting(False, added=True)
-        grid: bool = setting(False, added=True)
-        neighbours: int = setting(0, least=0, most=1_000_000, added=True)
+        centres: bool = setting(False)
+        prototypes: bool = setting(False)
+        text_score: bool = setting(False)
+        tune_weights: bool = setting(False)
+        grid: bool = setting(False)
+        neighbours: int = setting(0, least=0, most=1_000_000)
 
     options: Options
     share: Tensor
