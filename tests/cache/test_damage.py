@@ -96,7 +96,8 @@ def answers(path, manifest, caplog):
 
     return {
         "header": ask(lambda _: read_header(path)),
-        "rows": ask(lambda cache: (repr(cache.rows), cache.keys.tolist(), cache.present.tolist())),
+        "rows": ask(lambda cache: (repr(cache.rows), cache.keys.tolist())),
+        "present": ask(lambda cache: cache.present.tolist()),
         "text": ask(lambda cache: cache.embed_text("object", cache.rows.object).tolist()),
         "relabelled": ask(lambda cache: cache.relabelled(manifest).present.tolist()),
         "features": ask(lambda cache: cache.features[cache.present].tolist()),
@@ -105,11 +106,26 @@ def answers(path, manifest, caplog):
     }
 
 
+def admits_the_loss(question, answer, right):
+    """Whether an answer that differs is a refusal, or only says that something is missing."""
+    if not answer:
+        return True
+    if question in ("present", "relabelled"):
+        return not any(answer)  # there is one shard
+    if question == "verify":
+        return not json.loads(answer)["ok"]
+    if question == "info":
+        found, right = json.loads(answer), json.loads(right)
+        changed = {key for key in right if found[key] != right[key]}
+        return changed <= {"missing", "shards", "unreadable", "bytes"}
+    return False
+
+
 def test_each_file_damaged_in_turn(tmp_path, intact, manifest, caplog):
     cache, random = tmp_path / "cache", Random(0)
     right = answers(shutil.copytree(intact, cache), manifest, caplog)
     assert not any(message for _, message in right.values())
-    silent = []
+    wrong = []
     files = sorted(path.relative_to(intact) for path in intact.rglob("*") if path.is_file())
     assert len(files) == {"extracted": 7, "imported": 5}[intact.name]
     for file in files:
@@ -118,15 +134,18 @@ def test_each_file_damaged_in_turn(tmp_path, intact, manifest, caplog):
             if file.parent.name == "shards":  # only `verify` reads all of the features
                 assert file.name in found["verify"][1], damage
                 del found["features"]
-            silent += [
+            wrong += [
                 (str(file), damage, question)
                 for question, (answer, message) in found.items()
-                if answer != right[question][0] and file.name not in message
+                if answer != right[question][0]
+                and not (
+                    file.name in message and admits_the_loss(question, answer, right[question][0])
+                )
             ]
             for renamed in cache.rglob("*.damaged"):
                 renamed.unlink()
         shutil.copy(intact / file, cache / file)
-    assert not silent
+    assert not wrong
 
 
 def test_a_lost_shard_is_named(tmp_path, intact, caplog):

@@ -83,8 +83,19 @@ def answer(command):
     result = CliRunner().invoke(main, [*command.split(), "--json"], catch_exceptions=False)
     if result.exit_code:
         return None, result.stderr
-    printed = json.loads(result.stdout, object_hook=lambda d: d | {"train_seconds": None})
+    printed = json.loads(
+        result.stdout, object_hook=lambda d: {k: d[k] for k in d if k != "train_seconds"}
+    )
     return printed, result.stderr
+
+
+def is_report_without_test(command, found, right):
+    """A report goes on and leaves out what it could not compute. The rest must be right."""
+    if not command.startswith("report"):
+        return False
+    (result,), (wanted,) = found["results"], right["results"]
+    left_out = {key for key in wanted if result[key] != wanted[key]}
+    return "test" in left_out and not any(result[key] for key in left_out)
 
 
 def check_each_damage(file, commands, *, keep=lambda what: True):
@@ -106,10 +117,9 @@ def check_each_damage(file, commands, *, keep=lambda what: True):
                 file.write_bytes(content)
             found, messages = answer(command)
             case = f"dhd {command}, with {file.name} {what}: {messages}"
-            assert found == right or file.name in messages, case
-            if found not in (right, None) and "lacks the settings" not in messages:
-                # A report goes on, and leaves out what it could not compute.
-                assert [result["test"] for result in found["results"]] == [None], case
+            if found != right:
+                assert file.name in messages, case
+                assert found is None or is_report_without_test(command, found, right), case
         restore()
 
 
@@ -151,8 +161,7 @@ def test_the_checkpoint(monkeypatch):
 @pytest.mark.parametrize("pattern", ["sweep.json", "*/setting.json", "*/seed-0.json"])
 def test_each_file_of_a_sweep(pattern):
     (file,) = Path("sweep").glob(pattern)
-    # Without that key it is a sound file of version 0.1.
-    check_each_damage(file, [SWEEP], keep=lambda what: what != "without defaults_version")
+    check_each_damage(file, [SWEEP])
     shutil.rmtree("kept")
     # A report of a sweep without outcomes has no file to name, and `settings` only names rows.
     report = ["report sweep -o out.csv --device cpu"]

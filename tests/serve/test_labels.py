@@ -13,13 +13,13 @@ import dhd
 from benchmarks.shared.write_cache import write_cache
 from dhd.base.files import replacing
 from dhd.manifest.label_file import Change, ConflictError, LabelFile
+from dhd.manifest.labels import Label
 from dhd.manifest.read_write import read_manifest
-from dhd.manifest.sheet import Label
 
 _SAVER = """
 import itertools, pathlib, sys
 from dhd.manifest.label_file import Change, LabelFile
-from dhd.manifest.sheet import Label
+from dhd.manifest.labels import Label
 labels = LabelFile(pathlib.Path(sys.argv[1]), None)
 for i in itertools.count():
     labels.save([Change(Label(sys.argv[2], i, i + 1, "open", "door"), None)])

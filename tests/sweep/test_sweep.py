@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.synthetic import labels, make_cache
 
@@ -91,28 +92,40 @@ def test_features_are_read_once(sweep, monkeypatch):
         assert 1 <= reads[row] <= (5 if split == "train" else 1)
 
 
-def test_a_memory_budget_is_kept_for_test_rows_too(sweep, cache, monkeypatch):
-    monkeypatch.delattr("dhd.sweep.scoring.load_features")
+@pytest.fixture
+def reads_of_test_rows(monkeypatch):
+    """How many test rows each read takes from a cache, with inference in batches of 8."""
+    is_test = np.array([split == "test" for *_, split in labels()])
+    counts, read = [], Features.__getitem__
+    monkeypatch.setattr("dhd.runs.batches.inference_batch_size", lambda *_: 8)
+    monkeypatch.setattr(
+        Features,
+        "__getitem__",
+        lambda self, rows: counts.append(is_test[rows].sum()) or read(self, rows),
+    )
+    return counts
+
+
+def assert_streamed(counts):
+    """Rows that are not kept are read a batch at a time, and again for the second world."""
+    assert max(counts) == 8
+    assert sum(counts) == 2 * sum(split == "test" for *_, split in labels())
+
+
+def test_a_memory_budget_is_kept_for_test_rows_too(sweep, reads_of_test_rows):
     flags = ("--head", "linear", "--seeds", "0", "--set", "memory_gb=1", *SHORT, "--json")
     (found,) = results(sweep(*flags))
+    assert_streamed(reads_of_test_rows)
     assert found["test"]["closed"]["auc"]["mean"] == dhd.Run.load(found["runs"][0]).evaluate().auc
 
 
-def test_test_rows_stream_within_slurms_limit(sweep, tmp_path, monkeypatch):
-    monkeypatch.delattr("dhd.sweep.scoring.load_features")
+def test_test_rows_stream_within_slurms_limit(sweep, tmp_path, monkeypatch, reads_of_test_rows):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
-    large = make_cache(tmp_path / "cache", dim=256)
+    large = make_cache(tmp_path / "cache", dim=256).path
     sweep(
-        "--head",
-        "linear",
-        "--seeds",
-        "0",
-        "--set",
-        "epochs=1",
-        "--set",
-        "batch_size=32",
-        on=large.path,
+        "--head", "linear", "--seeds", "0", "--set", "epochs=1", "--set", "batch_size=32", on=large
     )
+    assert_streamed(reads_of_test_rows)
 
 
 def test_more_values_and_seeds_train_only_what_is_new(sweep, tmp_path):

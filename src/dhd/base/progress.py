@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 log = logging.getLogger("dhd")
@@ -34,33 +34,26 @@ def progress(
             parts.append(f"{timedelta(seconds=round(spent * (total - done) / done))} left")
         return ", ".join(parts)
 
+    def advance(count: int) -> None:
+        nonlocal done, last_line
+        done += count
+        if bar is not None:
+            bar.update(task, completed=done, status=status())
+        elif time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            log.info("%s: %s", description, status())
+
+    bar, last_line = None, began
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import BarColumn, Progress
 
         columns = "{task.description}", BarColumn(), "{task.fields[status]}"
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(escape(description), total=total, status=status())
-
-            def move(count: int) -> None:
-                nonlocal done
-                done += count
-                bar.update(task, completed=done, status=status())
-
-            yield move
-        return
-
-    last_line = began
-
-    def advance(count: int) -> None:
-        nonlocal done, last_line
-        done += count
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            log.info("%s: %s", description, status())
-
-    yield advance
+        bar = Progress(*columns, console=Console(stderr=True), transient=True)
+        task = bar.add_task(escape(description), total=total, status=status())
+    with bar or nullcontext():
+        yield advance
 
 
 def footage_share(seconds: float, of: float) -> str:

@@ -15,7 +15,14 @@ from torch.nn.functional import cross_entropy, normalize
 from dhd.base.settings import setting
 from dhd.heads.base import Lexicon, Task
 from dhd.heads.composed import ComposedPairs, PairsAndWords, ThreeBranchHead
-from dhd.heads.layers import MeanAndSlope, SeenPairs, TunedWords, cosines, normed_mlp, select_rows
+from dhd.heads.layers import (
+    MeanAndSlope,
+    SeenPairs,
+    cosines,
+    normed_mlp,
+    select_rows,
+    word_encoders,
+)
 from dhd.heads.partners import draw_partners, mean_where
 from dhd.heads.schedule import schedule_for
 
@@ -107,10 +114,7 @@ class ADE(ThreeBranchHead):
         self.see_pair, self.see_condition, self.see_object = (
             Disentangler(options) for _ in range(3)
         )
-        self.conditions, self.objects = (
-            nn.Sequential(TunedWords(text), nn.Linear(task.text_dim, n))
-            for text in (task.condition_embeddings, task.object_embeddings)
-        )
+        self.conditions, self.objects = word_encoders(task, n)
         # One linear map of the two concatenated word vectors, kept as its two halves.
         self.from_condition, self.from_object = nn.Linear(n, n), nn.Linear(n, n, bias=False)
         self.seen_pairs = SeenPairs(task.seen)

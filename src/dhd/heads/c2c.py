@@ -15,10 +15,10 @@ from dhd.heads.layers import (
     Dropout,
     SeenPairs,
     Standardize,
-    TunedWords,
     key_vectors,
     mlp,
     select_rows,
+    word_encoders,
 )
 from dhd.heads.schedule import schedule_for
 from dhd.heads.temporal import CausalConvolution
@@ -123,10 +123,7 @@ class C2C(Head):
         self.input_dropout = ClipDropout(options.input_dropout)
         self.verb, self.second_verb = (VerbEncoder(task, options) for _ in range(2))
         self.object, self.second_object = (mlp(task.dim, n, n, options.dropout) for _ in range(2))
-        self.verb_words, self.object_words = (
-            nn.Sequential(TunedWords(text), nn.Linear(task.text_dim, n))
-            for text in (task.condition_embeddings, task.object_embeddings)
-        )
+        self.verb_words, self.object_words = word_encoders(task, n)
         # The feature's half of each linear map is the last layer of its encoder.
         self.verb_hint, self.object_hint = (nn.Linear(n, n, bias=False) for _ in range(2))
         self.seen_pairs = SeenPairs(task.seen)

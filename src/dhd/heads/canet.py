@@ -17,10 +17,10 @@ from dhd.heads.layers import (
     ClipDropout,
     MeanAndSlope,
     SeenPairs,
-    TunedWords,
     cosines,
     normed_mlp,
     select_rows,
+    word_encoders,
 )
 from dhd.heads.schedule import schedule_for
 
@@ -58,10 +58,7 @@ class CANet(ThreeBranchHead):
         self.see_pair, self.see_condition, self.see_object = (
             normed_mlp(self.summary.size, 2 * n, n, dropout) for _ in range(3)
         )
-        self.conditions, self.objects = (
-            nn.Sequential(TunedWords(text), nn.Linear(task.text_dim, n))
-            for text in (task.condition_embeddings, task.object_embeddings)
-        )
+        self.conditions, self.objects = word_encoders(task, n)
         self.context = normed_mlp(self.summary.size + n, n, n, dropout)
         self.adapter = ConditionAdapter(n, dropout)
         self.composer = normed_mlp(2 * n, 2 * n, n, dropout)

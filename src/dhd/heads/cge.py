@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from dhd.base.settings import setting
-from dhd.heads.base import Head, Lexicon, Task, Words
-from dhd.heads.composed import NetworkPairs
+from dhd.heads.base import Lexicon, Task, Words
+from dhd.heads.composed import ComposedHead, NetworkPairs
 from dhd.heads.layers import (
     Dropout,
     MeanAndSlope,
@@ -48,10 +48,8 @@ class Classifiers(NamedTuple):
     seen: Tensor
 
 
-class CGE(Head):
+class CGE(ComposedHead):
     """`MLP(clip)` times the pair's node at unit length, less its log-sum-exp over seen pairs."""
-
-    has_pair_embeddings = True
 
     @dataclass(frozen=True)
     class Options:
@@ -98,11 +96,6 @@ class CGE(Head):
     def scores(self, features: Tensor, words: Classifiers) -> Tensor:
         clips = self.clip_vectors(features, words)
         return words.pairs.products(clips[:, :-1]) + clips[:, -1, None, None]
-
-    def pair_scores(
-        self, features: Tensor, words: Classifiers, condition: Tensor, object: Tensor
-    ) -> Tensor:
-        return self.clip_vectors(features, words) @ self.query_vectors(words, condition, object).T
 
     def loss(self, features: Tensor, condition: Tensor, object: Tensor) -> Tensor:
         logits = self._embed(features) @ self._seen_classifiers().T

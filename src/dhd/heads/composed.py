@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -77,26 +77,25 @@ class NetworkPairs(ComposedPairs):
 class ComposedHead(Head):
     """The score is a clip's vector times the pair's embedding.
 
-    Subclasses give `clip_vectors`, and an `encode_words` that returns `ComposedPairs`.
+    Subclasses give `clip_vectors`, and an `encode_words` that returns `ComposedPairs`. One whose
+    words are of another type also gives `query_vectors` and `scores`.
     """
 
     has_pair_embeddings = True
 
-    def clip_vectors(self, features: Tensor, words: ComposedPairs) -> Tensor:
+    def clip_vectors(self, features: Tensor, words: Any) -> Tensor:
         raise NotImplementedError
 
-    def query_vectors(
-        self, words: ComposedPairs, condition: Tensor | None, object: Tensor | None
-    ) -> Tensor:
+    def query_vectors(self, words: Any, condition: Tensor | None, object: Tensor | None) -> Tensor:
         return words.embeddings(condition, object)
 
-    def scores(self, features: Tensor, words: ComposedPairs) -> Tensor:
+    def scores(self, features: Tensor, words: Any) -> Tensor:
         return words.products(self.clip_vectors(features, words))
 
     def pair_scores(
-        self, features: Tensor, words: ComposedPairs, condition: Tensor, object: Tensor
+        self, features: Tensor, words: Any, condition: Tensor, object: Tensor
     ) -> Tensor:
-        return self.clip_vectors(features, words) @ words.embeddings(condition, object).T
+        return self.clip_vectors(features, words) @ self.query_vectors(words, condition, object).T
 
 
 class PairsAndWords(NamedTuple):

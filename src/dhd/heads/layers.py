@@ -86,6 +86,14 @@ class TunedWords(nn.Module):
         return self.offsets.scaler(words.embeddings) + self.offsets(words)
 
 
+def word_encoders(task: Task, width: int, *, bias: bool = True) -> list[nn.Sequential]:
+    """For the conditions and for the objects: `Words` -> (N, width)."""
+    return [
+        nn.Sequential(TunedWords(text), nn.Linear(task.text_dim, width, bias=bias))
+        for text in (task.condition_embeddings, task.object_embeddings)
+    ]
+
+
 def mlp(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(inputs, hidden), nn.ReLU(), Dropout(dropout), nn.Linear(hidden, outputs)

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from dhd.base.settings import setting
 from dhd.heads.base import Head, Lexicon, Task
-from dhd.heads.layers import Dropout, MeanAndSlope, SeenPairs, TunedWords, select_rows
+from dhd.heads.layers import Dropout, MeanAndSlope, SeenPairs, select_rows, word_encoders
 from dhd.heads.schedule import schedule_for
 
 _GATE_GAIN = 10.0  # stands for the gating network's tenfold learning rate
@@ -29,10 +29,7 @@ class Gating(nn.Module):
         super().__init__()
         n, self._count = options.gate_width, options.modules
         # One linear map of the two concatenated word vectors, kept as its two halves.
-        self.conditions, self.objects = (
-            nn.Sequential(TunedWords(text), nn.Linear(task.text_dim, n, bias=False))
-            for text in (task.condition_embeddings, task.object_embeddings)
-        )
+        self.conditions, self.objects = word_encoders(task, n, bias=False)
         self.norm = nn.LayerNorm(n)
         receivers = (options.layers - 1) * options.modules + 1
         self.edges = nn.Linear(n, receivers * options.modules, bias=False)

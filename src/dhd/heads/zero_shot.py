@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 
 from dhd.base.errors import DhdError
 from dhd.base.settings import setting
-from dhd.heads.base import Head, Lexicon, Task
-from dhd.heads.composed import ComposedPairs
+from dhd.heads.base import Lexicon, Task
+from dhd.heads.composed import ComposedHead, ComposedPairs
 from dhd.heads.text import CentredFrames, CentredPrompts
 
 _LOGIT_SCALE = 100.0  # CLIP's own
@@ -26,7 +26,7 @@ class Prompts(NamedTuple):
     """(C, O) each pair's row in `pair_embeddings`, or -1 where its primitives stand in."""
 
 
-class ZeroShot(Head):
+class ZeroShot(ComposedHead):
     """CLIP's zero-shot classifier over pairs.
 
     Real prompts score differently from composed ones. They are used only where every candidate
@@ -39,7 +39,6 @@ class ZeroShot(Head):
         sentences: bool = setting(False)
 
     needs_pair_prompts = True
-    has_pair_embeddings = True
 
     pair_embeddings: Tensor
     prompt_rows: Tensor
@@ -103,11 +102,6 @@ class ZeroShot(Head):
             return composed
         rows = words.rows[condition, object]
         return torch.where(rows[:, None] >= 0, self.pair_embeddings[rows], composed)
-
-    def pair_scores(
-        self, features: Tensor, words: Prompts, condition: Tensor, object: Tensor
-    ) -> Tensor:
-        return self.clip_vectors(features, words) @ self.query_vectors(words, condition, object).T
 
     def scores(self, features: Tensor, words: Prompts) -> Tensor:
         scores = words.composed.products(self.clip_vectors(features, words))

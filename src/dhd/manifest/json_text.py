@@ -8,6 +8,6 @@ class JsonText(str):
 
     __slots__ = ()
 
-    @property
-    def value(self) -> object:
-        return json.loads(self) if self else None
+
+def json_value(cell: object) -> object:
+    return json.loads(cell or "null") if isinstance(cell, JsonText) else cell

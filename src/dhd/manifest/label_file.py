@@ -1,7 +1,7 @@
 """A manifest that is saved label by label, while other processes and spreadsheets edit it too."""
 
+import codecs
 import glob
-import hashlib
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -15,8 +15,10 @@ from typing import NamedTuple
 from dhd.base.errors import DhdError
 from dhd.base.files import PARTIAL_SUFFIX, replacing
 from dhd.base.locks import file_lock, file_version
+from dhd.manifest.labels import Entry, Label, LabelledTable
+from dhd.manifest.read_write import local_rows, read_manifest_table
 from dhd.manifest.rows import Rows
-from dhd.manifest.sheet import Entry, Label, Sheet
+from dhd.manifest.table import csv_bytes
 
 _HELD_OUT = ("val", "test")
 
@@ -36,8 +38,8 @@ class Change(NamedTuple):
     """Whether to take the split and the time as given, to undo an earlier change."""
 
 
-class Summary(NamedTuple):
-    """What a file holds."""
+class LabelCounts(NamedTuple):
+    """The labels that were set here, and the rows and words that the whole file holds."""
 
     labelled_here: list[Label]
     """The newest first."""
@@ -63,15 +65,17 @@ class LabelFile:
             )
         self.path, self.rows, self._match = path, rows, match
         self._lock = threading.Lock()
-        self._read: tuple[object, bytes, Sheet | DhdError] | None = None
+        self._version: object = None
+        self._content = b""
+        self._parsed: LabelledTable | DhdError | None = None
 
     def of_file(self, media: str) -> list[Label]:
         with self._lock:
-            return [entry.label for entry in self._sheet().of_file(media) if entry.label.pair]
+            return [entry.label for entry in self._labelled().of_file(media) if entry.label.pair]
 
-    def summary(self) -> Summary:
+    def summary(self) -> LabelCounts:
         with self._lock:
-            self._sheet()
+            self._labelled()
             return self._summary
 
     def save(self, changes: Sequence[Change]) -> list[tuple[Label, Label]]:
@@ -83,15 +87,18 @@ class LabelFile:
             for leftover in target.parent.glob(f".{glob.escape(target.name)}.*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
             version = file_version(target)  # first, or an edit during the reading would be lost
-            sheet = self._sheet(by_content=True)
-            plans = _plan(sheet, changes)
-            self._read = None  # from here on the sheet differs from the file, until that is written
-            if not any(entry.label.split for entry in sheet):
-                for entry in sheet:
+            labelled = self._labelled(by_content=True)
+            plans, old = _plan(labelled, changes), self._content
+            self._parsed = None  # it differs from the file until that is written
+            if not any(entry.label.split for entry in labelled):
+                for entry in labelled:
                     if entry.label.pair:
-                        sheet.relabel(entry, entry.label._replace(split="train"))
-            done = [_apply(sheet, entry, label) for entry, label in plans]
-            content = sheet.encode()
+                        labelled.relabel(entry, entry.label._replace(split="train"))
+            done = [_apply(labelled, entry, label) for entry, label in plans]
+            newline = "\n" if old.strip() and b"\r" not in old else "\r\n"
+            bom = old.startswith(codecs.BOM_UTF8) or None
+            table = labelled.table
+            content = csv_bytes(self.path, table.grid, table.separator, newline, bom)
             with replacing(target) as partial:
                 partial.write_bytes(content)
                 with suppress(OSError):
@@ -99,44 +106,43 @@ class LabelFile:
                 if file_version(target) != version:
                     raise ConflictError(f"Another program has just saved {self.path}. Try again.")
                 version = file_version(partial)
-            self._keep(version, content, sheet)
+            self._keep(version, content, labelled)
             return done
 
     @cached_property
-    def _summary(self) -> Summary:
-        labels = [entry.label for entry in self._sheet() if entry.label.pair]
+    def _summary(self) -> LabelCounts:
+        labels = [entry.label for entry in self._labelled() if entry.label.pair]
         own = [label for label in reversed(labels) if label.labelled_at]
-        return Summary(
+        return LabelCounts(
             sorted(own, key=lambda label: label.labelled_at, reverse=True),
             sum(label.split == "train" and all(label[3:5]) for label in labels),
             {label.condition for label in labels} - {""},
             {label.object for label in labels} - {""},
         )
 
-    def _sheet(self, *, by_content: bool = False) -> Sheet:
+    def _labelled(self, *, by_content: bool = False) -> LabelledTable:
         """A file's time of change can miss an edit, which matters only before writing over it."""
         version = file_version(self.path)
-        if self._read is None or self._read[0] != version or by_content:
+        if self._parsed is None or self._version != version or by_content:
             content = b"" if version is None else self.path.read_bytes()
-            if self._read is None or self._read[1] != _digest(content):
+            if self._parsed is None or content != self._content:
                 self._keep(version, content, self._parse(content))
-            else:
-                self._read = version, *self._read[1:]
-        assert self._read is not None
-        if isinstance(sheet := self._read[2], DhdError):
-            raise DhdError(str(sheet))
-        return sheet
+            self._version = version
+        if not isinstance(self._parsed, LabelledTable):
+            raise DhdError(str(self._parsed))
+        return self._parsed
 
-    def _parse(self, content: bytes) -> Sheet | DhdError:
+    def _parse(self, content: bytes) -> LabelledTable | DhdError:
         if not content.strip():
-            return Sheet.of_rows(self.path, self.rows)
+            return LabelledTable.of_rows(self.path, self.rows)
         try:
-            return Sheet.read(self.path, content, self._match)
+            table = read_manifest_table(self.path, needs="path", empty_ok=True)
+            return LabelledTable(table, self._match(local_rows(table)))
         except DhdError as error:
             return error
 
-    def _keep(self, version: object, content: bytes, sheet: Sheet | DhdError) -> None:
-        self._read = version, _digest(content), sheet
+    def _keep(self, version: object, content: bytes, labelled: LabelledTable | DhdError) -> None:
+        self._version, self._content, self._parsed = version, content, labelled
         self.__dict__.pop("_summary", None)
 
 
@@ -160,9 +166,9 @@ def _locked(file: Path) -> ExitStack:
     return held
 
 
-def _find(sheet: Sheet, change: Change) -> Entry | None:
+def _find(labelled: LabelledTable, change: Change) -> Entry | None:
     """The row to change, if there is one."""
-    label, in_file = change.label, sheet.of_file(change.label.path)
+    label, in_file = change.label, labelled.of_file(change.label.path)
     entries = [entry for entry in in_file if entry.label.span == label.span]
     pairs = [entry.label.pair for entry in entries]
     entry: Entry | None
@@ -180,22 +186,22 @@ def _find(sheet: Sheet, change: Change) -> Entry | None:
     return entry
 
 
-def _plan(sheet: Sheet, changes: Sequence[Change]) -> list[tuple[Entry | None, Label]]:
+def _plan(labelled: LabelledTable, changes: Sequence[Change]) -> list[tuple[Entry | None, Label]]:
     """Held-out footage stays held out, unless it has a word that training could not do without."""
-    entries = [_find(sheet, change) for change in changes]
-    labels = [_completed(sheet, *both) for both in zip(entries, changes, strict=True)]
+    entries = [_find(labelled, change) for change in changes]
+    labels = [_completed(labelled, *both) for both in zip(entries, changes, strict=True)]
     changing, plans = set(entries), []
     for entry, label, change in zip(entries, labels, changes, strict=True):
-        after = chain(labels, (other.label for other in sheet if other not in changing))
+        after = chain(labels, (other.label for other in labelled if other not in changing))
         is_held_out = label.pair and label.split in _HELD_OUT and not change.restores
-        if is_held_out and not _teach(after, label):
+        if is_held_out and not _is_trainable(after, label):
             label = label._replace(split="train")
-        sheet.check(label)
+        labelled.check(label)
         plans.append((entry, label))
     return plans
 
 
-def _completed(sheet: Sheet, entry: Entry | None, change: Change) -> Label:
+def _completed(labelled: LabelledTable, entry: Entry | None, change: Change) -> Label:
     """The new label, with its time and the split that its footage belongs to."""
     label, split = change.label, "" if entry is None else entry.label.split
     if change.restores:
@@ -203,17 +209,18 @@ def _completed(sheet: Sheet, entry: Entry | None, change: Change) -> Label:
     if label.pair is None:
         return label._replace(split=split if split in _HELD_OUT else "", labelled_at="")
     if entry and entry.label.labelled_at and split == "train":
-        given = (other.label for other in sheet if not other.label.labelled_at)
-        if not _teach(given, entry.label):  # that word, perhaps mistyped, may have moved it there
+        given = (other.label for other in labelled if not other.label.labelled_at)
+        # Its old word, perhaps mistyped, may have moved it there.
+        if not _is_trainable(given, entry.label):
             split = ""
     if not split:
-        held_out = (e.label for e in sheet.of_file(label.path) if e.label.split in _HELD_OUT)
+        held_out = (e.label for e in labelled.of_file(label.path) if e.label.split in _HELD_OUT)
         split = next((other.split for other in held_out if overlap(other, label)), label.split)
     now = datetime.now().isoformat(" ", "seconds")
     return label._replace(split=split or "train", labelled_at=now)
 
 
-def _teach(others: Iterable[Label], label: Label) -> bool:
+def _is_trainable(others: Iterable[Label], label: Label) -> bool:
     """Whether the train rows among `others` have both words of `label`."""
     has_condition = has_object = False
     for other in others:
@@ -225,14 +232,10 @@ def _teach(others: Iterable[Label], label: Label) -> bool:
     return False
 
 
-def _apply(sheet: Sheet, entry: Entry | None, label: Label) -> tuple[Label, Label]:
-    entry = entry or sheet.add(Label(*label[:3]))
+def _apply(labelled: LabelledTable, entry: Entry | None, label: Label) -> tuple[Label, Label]:
+    entry = entry or labelled.add(Label(*label[:3]))
     before = entry.label
-    sheet.relabel(entry, label)
-    if not (label.pair or label.split or sheet.has_other_cells(entry)):
-        sheet.remove(entry)
+    labelled.relabel(entry, label)
+    if not (label.pair or label.split or labelled.has_other_cells(entry)):
+        labelled.remove(entry)
     return before, label
-
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()

@@ -87,7 +87,8 @@ def read_manifest_table(
             renamed[found[0]] = standard
     times = choose_time_columns(table, renamed)
     columns = {renamed.get(name, name): cells for name, cells in table.columns.items()}
-    table = replace(table, columns=columns, time_columns=times)
+    positions = {renamed.get(name, name): place for name, place in table.positions.items()}
+    table = replace(table, columns=columns, positions=positions, time_columns=times)
     if needs:
         table.column(*(CAPTION_NAMES if needs == "text" else [needs]))
     elif not table.find("path", "condition", "object", *CAPTION_NAMES):

@@ -5,19 +5,21 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from dhd.base.errors import DhdError, did_you_mean, some
+import ftfy
+
+from dhd.base.errors import DhdError, did_you_mean, explained, some
 from dhd.base.files import replacing
 from dhd.base.progress import log
-from dhd.manifest.json_text import JsonText
+from dhd.manifest.json_text import JsonText, json_value
 from dhd.manifest.rows import normalize_label
 
 _SEPARATORS = ",;\t|"
-NO_SEPARATOR = "\x1f"  # in a table of one column, commas are text
+_NO_SEPARATOR = "\x1f"  # in a table of one column, commas are text
 # A manifest's cells are read as they stand, so an apostrophe would become part of a label. This
 # mark also keeps a spreadsheet from running a cell.
 _TEXT_MARK = "\u200b"
@@ -28,9 +30,8 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _OTHER_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".gz", ".zip")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_NOT_WESTERN = re.compile(r"[^\0-\x7f]{4}")  # no Western word has so many accents in a row
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-
-
 _NULL = JsonText()
 
 
@@ -46,9 +47,11 @@ class Table:
     separator: str = ","
     time_columns: tuple[str, str] = TIME_COLUMNS
     """The columns that give a clip's start and end."""
-    grid: Sequence[list[str]] = ()
+    grid: list[list[str]] = field(default_factory=list)
     """Every row as written, with titles and blank rows. JSON has none."""
     header_index: int = 0
+    positions: dict[str, int] = field(default_factory=dict)
+    """Where each column is in a row of `grid`."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -71,6 +74,18 @@ class Table:
 
     def error(self, index: int, message: str) -> DhdError:
         return DhdError(f"{self.source}, row {self.lines[index]}: {message}")
+
+    def put(self, row: list[str], name: str, text: str) -> None:
+        """Set a cell in a row of `grid`, adding the column if need be. `columns` stay as read."""
+        header = self.grid[self.header_index]
+        if name not in self.positions:
+            before = list(header)
+            self.positions[name] = len(before)
+            for cells in filter(None, self.grid[self.header_index :]):
+                # The header may be repeated, as in joined files.
+                cells += [name] if cells == before else [""] * (len(before) + 1 - len(cells))
+        row += [""] * (len(header) - len(row))
+        row[self.positions[name]] = text
 
 
 def read_table(path: Path | str, names: Sequence[str], *, verbatim: bool = False) -> Table:
@@ -107,14 +122,17 @@ def read_text(path: Path) -> str:
         raise DhdError(f"{path} {cause}. Check the path.")
     if path.suffix.lower() in _OTHER_SUFFIXES:
         raise DhdError(f"{path}: dhd does not read {path.suffix} files. Save it as .csv or .xlsx.")
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DhdError(
-            f"{path}, row {line}: the file's encoding is not UTF-8. "
-            "Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8' or .xlsx)."
-        ) from error
+    cure = "Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8' or .xlsx)."
+    content = path.read_bytes()
+    with explained(f"{path} is not readable as text", cure):
+        text, encoding = ftfy.guess_bytes(content)
+    if not encoding.startswith("utf"):  # a guess, which fits only Western European languages
+        if found := _NOT_WESTERN.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise DhdError(f"{path}, row {line}: the file's encoding is not UTF-8. {cure}")
+        word = next(word for word in re.split(r"[\t-\r ,;|]", text) if not word.isascii())
+        log.warning("%s is not UTF-8. Is %r read right? If not: %s", path, word, cure)
+    return text.removeprefix("\ufeff")
 
 
 def read_json(path: Path) -> Any:
@@ -141,19 +159,41 @@ def write_table(
 
             write_workbook(partial, header, rows)
         elif suffix in _JSON_SUFFIXES:
-            records = (dict(zip(header, map(_json_value, row), strict=True)) for row in rows)
+            records = (dict(zip(header, map(json_value, row), strict=True)) for row in rows)
             lines = [json.dumps(record, ensure_ascii=False) for record in records]
             text = "[" + ",\n".join(lines) + "]" if suffix == ".json" else "\n".join(lines)
-            partial.write_text(text + "\n", encoding="utf-8")
+            partial.write_bytes(_encoded(path, text + "\n", "utf-8"))
         else:
+            cells: Iterable[Sequence[object]] = chain([header], rows)
             if not verbatim:
-                header = [escape_formula(name) for name in header]
-                rows = ([escape_formula(c) if isinstance(c, str) else c for c in r] for r in rows)
-            cells = [header, *rows]
-            # A BOM only where it is needed: Python's csv module would put it in the first name.
-            plain = verbatim or all(str(cell).isascii() for row in cells for cell in row)
-            with partial.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
-                csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",").writerows(cells)
+                cells = ([escape_formula(c) if isinstance(c, str) else c for c in r] for r in cells)
+            partial.write_bytes(
+                csv_bytes(path, cells, separator_for(path), bom=False if verbatim else None)
+            )
+
+
+def separator_for(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
+
+
+def csv_bytes(
+    path: Path,
+    rows: Iterable[Sequence[object]],
+    separator: str,
+    newline: str = "\r\n",
+    bom: bool | None = None,
+) -> bytes:
+    """By default with a BOM only for accents: Excel needs it, and Python's csv trips on it."""
+    out, separator = io.StringIO(), separator.replace(_NO_SEPARATOR, ",")
+    csv.writer(out, delimiter=separator, lineterminator=newline).writerows(rows)
+    text = out.getvalue()
+    bom = not text.isascii() if bom is None else bom
+    return _encoded(path, text, "utf-8-sig" if bom else "utf-8")
+
+
+def _encoded(path: Path, text: str, encoding: str) -> bytes:
+    with explained(f"{path} cannot list a file whose name is not UTF-8", "Rename that file."):
+        return text.encode(encoding)
 
 
 def escape_formula(cell: str) -> str:
@@ -204,7 +244,7 @@ def _read_delimited(path: Path, known: Collection[str]) -> tuple[str, list[list[
     separator = max(_SEPARATORS, key=fit)
     _, width, index = fit(separator)
     padded = bool(top) and separator + " " in top[index]
-    separator = separator if width > 1 else NO_SEPARATOR
+    separator = separator if width > 1 else _NO_SEPARATOR
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=padded, strict=True
     )
@@ -257,6 +297,7 @@ def tabulate(source: str, rows: list[list[str]], header_index: int, separator: s
         body.append(row)
         lines.append(line)
     columns: dict[str, list[str]] = {}
+    positions: dict[str, int] = {}
     keys = set()
     for position, name in enumerate(header):
         cells = [row[position] for row in body]
@@ -266,8 +307,8 @@ def tabulate(source: str, rows: list[list[str]], header_index: int, separator: s
         if normalize_label(name) in keys:
             raise DhdError(f"{source} has two columns named {name!r}. Rename or delete one.")
         keys.add(normalize_label(name))
-        columns[name] = cells
-    return Table(source, columns, lines, separator, grid=rows, header_index=header_index)
+        columns[name], positions[name] = cells, position
+    return Table(source, columns, lines, separator, TIME_COLUMNS, rows, header_index, positions)
 
 
 def _warn_of_ragged_rows(table: Table) -> None:
@@ -327,7 +368,3 @@ def _read_json(path: Path) -> Table:
             elif value is not None and value == value:  # pandas writes NaN for an empty cell
                 by_key[key][index] = JsonText(json.dumps(value, ensure_ascii=False))
     return Table(str(path), columns, [line for line, _ in records])
-
-
-def _json_value(cell: object) -> object:
-    return cell.value if isinstance(cell, JsonText) else cell

@@ -12,7 +12,7 @@ import openpyxl
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
 from dhd.base.errors import DhdError
-from dhd.manifest.json_text import JsonText
+from dhd.manifest.json_text import JsonText, json_value
 
 # A spreadsheet would round a longer whole number, such as an id.
 _NUMBER_OR_FLAG = re.compile(r"-?\d{1,15}(\.\d+)?(e[+-]\d+)?|true|false")
@@ -71,7 +71,7 @@ def write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[ob
         if not isinstance(value, str):
             return value
         if isinstance(value, JsonText) and _NUMBER_OR_FLAG.fullmatch(value):
-            return value.value
+            return json_value(value)
         cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
         cell.data_type = "s"  # or "=..." would be a formula
         return cell

@@ -7,8 +7,8 @@ import numpy as np
 
 from dhd.base.errors import DhdError
 from dhd.manifest.label_file import Change, ConflictError, overlap
+from dhd.manifest.labels import Label
 from dhd.manifest.rows import normalize_label
-from dhd.manifest.sheet import Label
 from dhd.media.clips import check_times
 from dhd.retrieve.arguments import clean_word
 from dhd.retrieve.inputs import row_location

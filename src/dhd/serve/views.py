@@ -14,7 +14,7 @@ from dhd.api.run import Run
 from dhd.base.errors import DhdError
 from dhd.base.filters import parse_filter
 from dhd.base.locks import file_version
-from dhd.manifest.sheet import LABELLED_AT
+from dhd.manifest.labels import LABELLED_AT
 from dhd.media.playback import media_kind
 from dhd.retrieve.arguments import check_query
 from dhd.retrieve.inputs import row_location

@@ -22,7 +22,7 @@ from dhd.cache.reader import FeatureCache
 from dhd.manifest.label_file import LabelFile
 from dhd.manifest.rows import Rows
 from dhd.retrieve.index.clips import ClipTable
-from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder
+from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -224,8 +224,8 @@ class Workspace:
         for number in count(1):
             path = labels.with_name(f"{labels.stem}-run" + f"-{number}" * (number > 1))
             with suppress(DhdError):
-                (folder := RunFolder(path)).check_free()
-                if not folder.exists():
+                check_free(path, "run")
+                if not (folder := RunFolder(path)).exists():
                     break
                 if (place := folder.describe()["manifest"]) and find_place(place, path) == labels:
                     break
