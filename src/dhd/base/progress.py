@@ -20,7 +20,8 @@ def progress(
 
     With `fps`, the counts are steps of a timeline, and are shown as a length of video.
     """
-    began, done = time.monotonic(), 0
+    began = last_line = time.monotonic()
+    done = 0
 
     def status() -> str:
         spent = max(time.monotonic() - began, 1e-3)
@@ -43,7 +44,7 @@ def progress(
             last_line = time.monotonic()
             log.info("%s: %s", description, status())
 
-    bar, last_line = None, began
+    bar = None
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.markup import escape
