@@ -62,15 +62,10 @@ def label_captions(
         corrections = tuple((word, fixes[word]) for word in dict.fromkeys(words) if word in fixes)
         # Both labellers saw the corrected words, so they cannot vouch for a correction.
         if corrections and label == other and label not in attested:
-            as_typed = label_with_spellings(words, sure_fixes)
+            as_typed = label_by_rules(_prepared(words, sure_fixes))
             other = label if as_typed == NO_LABEL else as_typed
         results[caption] = CaptionLabels(label, other, corrections)
     return results
-
-
-def label_with_spellings(words: Sentence, fixes: Mapping[str, str]) -> Label:
-    """The rules' label for a sentence in which `fixes` are made."""
-    return label_by_rules(_prepared(words, fixes))
 
 
 def _prepared(words: Sentence, fixes: Mapping[str, str]) -> Sentence:

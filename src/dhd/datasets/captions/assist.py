@@ -108,7 +108,7 @@ def propose(
         spellings = _spellings(replies[question], words, unknown, vocabulary)
         if (label := label_in(replies[question], (*words, *spellings.values()))) is None:
             dropped.add(question)
-        elif spellings or not results[caption].agreed:
+        elif not results[caption].agreed or (spellings and label != results[caption].label):
             proposals[caption] = Proposal(label, answers.chat.name, tuple(spellings.items()))
     return proposals, len(dropped)
 
