@@ -1,6 +1,7 @@
 """What is particular to timm models."""
 
 import hashlib
+import shutil
 
 import numpy as np
 import timm
@@ -32,3 +33,16 @@ def test_the_digest_is_of_the_file_that_timm_loads(tmp_path, build, sentences):
     assert (
         build(name, text_encoder=sentences).identity.weights == hashlib.sha256(loaded).hexdigest()
     )
+
+
+def test_an_old_digest_of_the_other_file_is_still_accepted(tmp_path, build, sentences):
+    name = tiny_timm(tmp_path / "model")
+    (tmp_path / "model/open_clip_model.safetensors").write_bytes(b"another library's")
+    cache = build(name, text_encoder=sentences)
+    header, expected = cache.path / "cache.json", cache.features[:]
+    old = hashlib.sha256(b"another library's").hexdigest()
+    header.write_text(header.read_text().replace(cache.identity.weights, old))
+    shutil.rmtree(cache.path / "shards")
+    again = build(name)
+    assert again.identity.weights == old
+    np.testing.assert_array_equal(again.features[:], expected)
