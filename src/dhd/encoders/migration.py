@@ -17,7 +17,7 @@ def migrate(stored: dict[str, Any]) -> dict[str, Any]:
     """An identity's JSON as it would be written today."""
     stored = dict(stored)
     if "probe" not in stored and "text_probe" not in stored:
-        stored = {"probe": [], "text_probe": [], "clip_frames": 0} | stored
+        stored.update(probe=[], text_probe=[], clip_frames=stored.get("clip_frames", 0))
     if stored["preprocessing"]:
         stored["preprocessing"] = {"crop_rounds_down": False} | stored["preprocessing"]
     name = stored["encoder"]
