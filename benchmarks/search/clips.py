@@ -18,10 +18,10 @@ import torch
 from benchmarks.shared.runs import recall, synthetic_parser, timed, trained_run
 from benchmarks.shared.synthetic import NEW_CONDITIONS, NEW_OBJECTS, make_cache
 from dhd.manifest.vocabulary import split_pairs
-from dhd.retrieve.index.store import StoredIndex
-from dhd.retrieve.index.vector_store import has_faiss
-from dhd.retrieve.trained_words import TrainedWords
 from dhd.runs.batches import feature_batches
+from dhd.search.index.lookup import has_faiss
+from dhd.search.index.store import StoredIndex
+from dhd.search.words.trained import TrainedWords
 
 TOP = 10
 REAL_CONDITIONS = ("spin", "drop", "approach", "worn", "red")
@@ -126,7 +126,7 @@ def flat_scans(stored, vectors):
     best, median, _ = timed(lambda vector: (stored @ vector).topk(TOP).indices.numpy(), vectors)
     medians = {"torch": median}
     if has_faiss():
-        from dhd.retrieve.index.faiss_index import FlatIndex
+        from dhd.search.index.faiss_index import FlatIndex
 
         flat = FlatIndex(stored)
         medians["FAISS"] = timed(lambda vector: flat.nearest(vector[None], TOP), vectors[:15])[1]

@@ -9,14 +9,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import torch
 
 import dhd
 from benchmarks.shared.runs import recall
 from dhd.cache.writer import write_timelines
 from dhd.manifest.read_write import write_manifest
-from dhd.retrieve.index import vector_store
-from dhd.retrieve.moment_recall import IOUS, Moments, recall_of_text
-from dhd.retrieve.moments.boundaries import iou
+from dhd.search.engine import Engine
+from dhd.search.index import base
+from dhd.search.moment_recall import IOUS, Moments, moment_recall
+from dhd.search.moments.boundaries import iou
+
+CPU = torch.device("cpu")
 
 
 def steps_of(cache, video):
@@ -67,15 +71,15 @@ def main():
     arguments = parser.parse_args()
     cache = dhd.FeatureCache(arguments.timeline)
     moments = Moments(arguments.moments, cache, arguments.split)
-    show("dhd", recall_of_text(cache, arguments.moments, arguments.split, None, None))
+    show("dhd", moment_recall(Engine(cache, CPU), arguments.moments, arguments.split, None))
     ious = sliding_window(cache, moments)
     recalls = {least: 100 * (ious >= least).mean() for least in IOUS}
     show("Sliding window", {"recall_at_iou": recalls, "mean_iou": 100 * ious.mean()})
 
     with TemporaryDirectory() as folder:
         copy, table = reversed_copy(cache, moments, Path(folder))
-        show("Reversed", recall_of_text(copy, table, arguments.split, None, None))
-        vector_store.MIN_IVF_SIZE = 0  # codes, as a larger cache would get
+        show("Reversed", moment_recall(Engine(copy, CPU), table, arguments.split, None))
+        base.MIN_QUANTIZED = 0  # codes, as a larger cache would get
         searcher, texts = dhd.Searcher(copy), sorted(set(moments.texts))[::10]
         summary = searcher.index()
         found, exact = (

@@ -18,7 +18,7 @@ from benchmarks.shared.runs import recall, timed
 from dhd.cache.writer import write_timelines
 from dhd.encoders.identity import Identity
 from dhd.manifest.read_write import read_manifest
-from dhd.retrieve.untrained import vectors
+from dhd.search import centred
 
 DIM, CONCEPTS, QUERIES, STEPS = 512, 2000, 40, 3600
 
@@ -101,7 +101,7 @@ def main():
         flush=True,
     )
 
-    vectors.RESIDENT_VALUES = 1 << 40
+    centred.RESIDENT_VALUES = 1 << 40
     exact, _, _ = timed(lambda text: searcher.search(text, exact=True), texts)
     spans = (
         [[(hit.path, hit.start, hit.end) for hit in hits] for hits in lists]
@@ -111,8 +111,8 @@ def main():
 
     import faiss
 
-    steps = searcher._current().vectors._resident.numpy()
-    queries = vectors.sentence_vectors(dhd.FeatureCache(arguments.cache), texts[:8], "cpu").numpy()
+    steps = searcher._engine().context.vectors._resident.numpy()
+    queries = centred.sentence_vectors(dhd.FeatureCache(arguments.cache), texts[:8], "cpu").numpy()
     _, flat, _ = timed(lambda q: faiss.knn(q[None], steps, 10, faiss.METRIC_INNER_PRODUCT), queries)
     print(
         f"A flat FAISS scan of {len(steps):,} vectors: {flat:.0f} ms, {flat / median:.1f} x as long"

@@ -11,15 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import torch
 
 import dhd
 from benchmarks.search.moments import steps_of
 from dhd.cache.writer import write_timelines
-from dhd.retrieve.arguments import clean_phrase
-from dhd.retrieve.moment_recall import Moments
-from dhd.retrieve.moments.boundaries import iou
-from dhd.retrieve.untrained.searcher import CosineSearcher
-from dhd.retrieve.untrained.vectors import sentence_vectors
+from dhd.search.engine import Engine
+from dhd.search.moment_recall import Moments
+from dhd.search.moments.boundaries import iou
+from dhd.search.request import SearchRequest
 
 
 def thinned(cache, every, offset, folder):
@@ -31,15 +31,16 @@ def thinned(cache, every, offset, folder):
         return [dense[middles.clip(0, len(dense) - 1)]]
 
     rows, fps = cache.rows.without_times(), cache.timeline.fps / every
-    return CosineSearcher(write_timelines(folder, cache.identity, fps, rows, steps, {}))
+    thin = write_timelines(folder, cache.identity, fps, rows, steps, {})
+    thin.embed_text = cache.embed_text  # which remembers the sentences
+    return Engine(thin, torch.device("cpu"))
 
 
-def overlaps(searcher, cache, moments, queries, length, shift):
-    own = dict(zip(cache.videos.tolist(), searcher.cache.videos.tolist(), strict=True))
-    everything, spans = searcher.clips.select(), []
-    for video, query in zip(moments.videos.tolist(), queries, strict=True):
-        alone = everything.narrowed(np.arange(len(everything.keys)) == own[video])
-        (hit,) = searcher.find(query, alone, 1, True, length)
+def overlaps(engine, cache, moments, length, shift):
+    own, spans = dict(zip(cache.videos.tolist(), engine.cache.videos.tolist(), strict=True)), []
+    for video, text in zip(moments.videos.tolist(), moments.texts, strict=True):
+        scorer = engine.scorer(SearchRequest(text, length=length))
+        (hit,) = engine.find(scorer, engine.clips.select().only(own[video]), 1, exact=True)
         spans.append((hit.start + shift, hit.end + shift))
     return iou(*np.transpose(spans), moments.rows.start, moments.rows.end)
 
@@ -54,19 +55,19 @@ def main():
     options = parser.parse_args()
     cache = dhd.FeatureCache(options.timeline)
     moments, fps = Moments(options.moments, cache, options.split), cache.timeline.fps
-    queries = sentence_vectors(cache, [clean_phrase(text) for text in moments.texts], None)
+    cache.embed_text("pair", moments.texts)
     for every in options.every:
         found = []
         for offset in range(-(every // 2), every - every // 2):
             with TemporaryDirectory() as folder:
-                given = thinned(cache, every, offset, Path(folder)), cache, moments, queries
+                given = thinned(cache, every, offset, Path(folder)), cache, moments
                 found.append([overlaps(*given, length, offset / fps) for length in options.lengths])
         for length, ious in zip(options.lengths, np.swapaxes(found, 0, 1), strict=True):
             right = (ious >= 0.5).sum(1)
             print(
                 f"{fps / every:.3g} a second, length {length:g}: {right.mean():.1f} of "
-                f"{len(queries)} ({right.min()} to {right.max()}) at IoU 0.5, which is "
-                f"{right.mean() / len(queries):.1%}. Mean IoU {ious.mean():.1%}",
+                f"{len(moments.texts)} ({right.min()} to {right.max()}) at IoU 0.5, which is "
+                f"{right.mean() / len(moments.texts):.1%}. Mean IoU {ious.mean():.1%}",
                 flush=True,
             )
 

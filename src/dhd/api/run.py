@@ -9,21 +9,23 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from dhd.api.keywords import with_request_keywords
 from dhd.base.progress import log
+from dhd.base.recent import Recent
 from dhd.evaluate.evaluation import Evaluation, MetricOptions, evaluate
 from dhd.manifest.in_memory import ManifestSource
-from dhd.retrieve.arguments import listed_words
-from dhd.retrieve.inputs import Input
-from dhd.retrieve.moments.events import find_events
-from dhd.retrieve.moments.hits import check_length
-from dhd.retrieve.moments.sources import timeline_of
-from dhd.retrieve.predict.explain import explain
-from dhd.retrieve.predict.predictor import Predictor
-from dhd.retrieve.results import Event, Explanation, Hit, IndexSummary, Prediction
-from dhd.retrieve.search.searcher import RunSearcher
-from dhd.retrieve.trained_words import TrainedWords
-from dhd.retrieve.words import WordSource
+from dhd.predict.added_words import WordSource, listed_words
+from dhd.predict.events import find_events
+from dhd.predict.explain import explain
+from dhd.predict.predictor import Predictor
+from dhd.predict.results import Event, Explanation, Prediction
+from dhd.predict.sources import timeline_of
 from dhd.runs.trained import CacheSource, TrainedRun
+from dhd.search.engine import Engine
+from dhd.search.moments.lengths import training_seconds
+from dhd.search.request import Input, SearchRequest, check_length
+from dhd.search.results import Hit, IndexSummary
+from dhd.search.words.trained import TrainedWords
 
 
 class Run(TrainedRun):
@@ -218,7 +220,7 @@ class Run(TrainedRun):
             Spans that do not overlap, with `path`, `start`, `end`, `row` and `predictions`.
         """
         check_length(length)
-        seconds = length or self._searcher.training_seconds
+        seconds = length or training_seconds(self)
         predict = partial(
             self._predictor.predict,
             top=top,
@@ -234,18 +236,9 @@ class Run(TrainedRun):
             events = find_events(self, cache, predict, where, seconds, min_score)
         return events if cache.path.exists() else [replace(event, row=None) for event in events]
 
+    @with_request_keywords
     def search(
-        self,
-        text: str | None = None,
-        *,
-        condition: str | None = None,
-        object: str | None = None,
-        like: Input | None = None,
-        top: int = 10,
-        where: Mapping[str, Any] | None = None,
-        exact: bool = False,
-        cache: CacheSource | None = None,
-        length: float | None = None,
+        self, text: str | None = None, *, cache: CacheSource | None = None, **options: Any
     ) -> list[Hit]:
         """Find the cached clips that best match a phrase, a pair, one primitive or another clip.
 
@@ -253,30 +246,13 @@ class Run(TrainedRun):
 
         Args:
             text: An English phrase, such as "opening the door".
-            condition: A condition, taken as written, in place of `text`.
-            object: An object, alone or with `condition`.
-            like: An example in place of words: a path, `(path, start, end)` or a cached row.
-            top: How many hits to give.
-            where: A value, or a list of values, for manifest columns: `{"split": "test"}`.
-            exact: Score every clip, without the index.
             cache: Another cache with the run's encoder. By default the run's own.
-            length: In a timeline, how many seconds a moment typically lasts. By default as long as
-                a training clip.
+            **options: The flags of `dhd search`. `like` may also be `(path, start, end)` or a row.
 
         Returns:
             The best hits first, with `path`, `start`, `end`, `score` and `row`.
         """
-        return self._searcher.search(
-            self.open_footage(cache),
-            text,
-            condition=condition,
-            object=object,
-            like=like,
-            top=top,
-            where=where,
-            exact=exact,
-            length=length,
-        )
+        return self._engine(cache).search(SearchRequest(text, **options))
 
     def index(
         self,
@@ -295,7 +271,7 @@ class Run(TrainedRun):
         Returns:
             The index's `path`, `clips`, `added`, `size_bytes` and `kind`.
         """
-        return self._searcher.index(self.open_footage(cache), rebuild=rebuild, length=length)
+        return self._engine(cache).update_index(rebuild=rebuild, length=length)
 
     @cached_property
     def _trained_words(self) -> TrainedWords:
@@ -307,5 +283,9 @@ class Run(TrainedRun):
         return Predictor(self, self._trained_words)
 
     @cached_property
-    def _searcher(self) -> RunSearcher:
-        return RunSearcher(self, self._trained_words)
+    def _engines(self) -> Recent[Engine]:
+        return Recent(2)
+
+    def _engine(self, source: CacheSource | None) -> Engine:
+        cache = self.open_footage(source)
+        return self._engines.get(cache, lambda: Engine(cache, self.device, self))

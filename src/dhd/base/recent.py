@@ -10,6 +10,8 @@ class Recent(Generic[T]):
     """An LRU cache of `size` values, each made by a function that is given with its key.
 
     Updates replace the whole dict, so threads need no lock and its owner can still be pickled.
+    `lru_cache` or `cachetools` on a method would tie the owner into a cycle, and a server would
+    then keep each outdated index in memory.
     """
 
     def __init__(self, size: int) -> None:

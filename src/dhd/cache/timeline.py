@@ -39,6 +39,9 @@ class Timeline:
         """By video, whether every step is stored."""
         return np.minimum.reduceat(self.positions, self.starts[:-1]) >= 0
 
+    def steps_in(self, seconds: float) -> int:
+        return max(1, round(seconds * self.fps))
+
     def step_keys(self) -> NDArray[np.uint64]:
         return concatenated_ranges(self.keys, self.counts)
 
@@ -48,10 +51,8 @@ class Timeline:
     def video_at(self, steps: NDArray[np.int64] | int) -> NDArray[np.int64]:
         return np.searchsorted(self.starts, steps, "right") - np.int64(1)
 
-    def windows(
-        self, videos: NDArray[np.int64], length: int, stride: int
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The first step and the number of steps of each window whose steps are all stored.
+    def windows(self, videos: NDArray[np.int64], length: int, stride: int) -> NDArray[np.int64]:
+        """The first step of each window whose steps are all stored.
 
         A video's last window ends with it, and a short video is one window.
         """
@@ -62,7 +63,7 @@ class Timeline:
         offsets = np.minimum(offsets, np.repeat(room, numbers))
         first, sizes = np.repeat(self.starts[videos], numbers) + offsets, np.repeat(sizes, numbers)
         is_whole = np.searchsorted(self._gaps, first) == np.searchsorted(self._gaps, first + sizes)
-        return first[is_whole], sizes[is_whole]
+        return first[is_whole]
 
     @cached_property
     def _gaps(self) -> NDArray[np.int64]:

@@ -4,11 +4,14 @@ import json
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dhd.base.errors import DhdError
+
+if TYPE_CHECKING:
+    from dhd.search.engine import Engine
 
 PATH = click.Path(path_type=Path)
 
@@ -30,12 +33,20 @@ own_heads_option = click.option(
     help="The class of runs trained with your own head. It is imported only when named here. "
     "`stored` runs each run's own copy of the code.",
 )
-length_option = click.option(
-    "--length",
-    type=float,
-    metavar="SECONDS",
-    help="How long a moment in a timeline typically lasts.  [default: a run's clips' length, or 8]",
+html_option = click.option(
+    "--html",
+    metavar="FILE",
+    type=click.Path(path_type=Path, dir_okay=False),
+    callback=lambda _context, _parameter, path: _page_path(path),
+    help="Also write the results, with frames, as one self-contained page.",
 )
+
+
+def _page_path(path: Path | None) -> Path | None:
+    # `--html a.mp4 b.mp4` would otherwise write over a video.
+    if path is not None and path.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter(f"{path} is where the page would go. End its name in .html.")
+    return path
 
 
 def is_cache(path: Path, **for_runs: object) -> bool:
@@ -49,6 +60,19 @@ def is_cache(path: Path, **for_runs: object) -> bool:
                 "Leave it out, or give a run."
             )
     return True
+
+
+def open_engine(source: Path, cache: Path | None, head: str | None, device: str | None) -> "Engine":
+    """The search engine of a CACHE_OR_RUN."""
+    from dhd.base.device import choose_device
+    from dhd.cache.reader import FeatureCache
+    from dhd.runs.trained import TrainedRun
+    from dhd.search.engine import Engine
+
+    if is_cache(source, cache=cache, head=head):
+        return Engine(FeatureCache(source), choose_device(device))
+    run = TrainedRun.load(source, head=head, device=device)
+    return Engine(run.open_footage(cache), run.device, run)
 
 
 def rate(text: str) -> float:

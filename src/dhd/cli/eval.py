@@ -14,11 +14,12 @@ from dhd.cli.common import (
     device_option,
     is_cache,
     json_option,
-    length_option,
+    open_engine,
     own_head_option,
     print_json,
     print_table,
 )
+from dhd.cli.search_options import search_option
 
 FIGURE_TITLES = {
     "seen": "Seen",
@@ -105,7 +106,7 @@ group_by_option = click.option(
     help="In place of those metrics, judge the search of a timeline by a table of path, start, "
     "end and text.",
 )
-@length_option
+@search_option("length")
 @own_head_option
 @device_option
 @json_option
@@ -120,10 +121,12 @@ def eval(
     if (run is None) == (options["scores"] is None):
         raise click.UsageError("Give a run, or else another model's scores with --scores.")
     if moments is not None:
-        used = {name: options.pop(name) for name in ("split", "cache", "head", "device")}
+        from dhd.search.moment_recall import moment_recall
+
+        split, *source = (options.pop(name) for name in ("split", "cache", "head", "device"))
         _refuse(options, "--moments")
         assert run is not None
-        result = _moment_recall(run, moments=moments, length=length, **used)
+        result = moment_recall(open_engine(run, *source), moments, split, length)
     elif run is not None and is_cache(run):
         raise DhdError(
             f"{run} is a cache, not a run. Give a run, or judge its search with --moments."
@@ -173,25 +176,6 @@ def _evaluate(run: Path | None, as_json: bool, scores: Path | None, **options: A
         print_json(result.to_json())
     else:
         _print_evaluation(result.to_json(), by_pair=metrics.is_by_pair)
-
-
-def _moment_recall(
-    source: Path,
-    cache: Path | None,
-    head: str | None,
-    device: str | None,
-    moments: Path,
-    split: str,
-    length: float | None,
-) -> dict[str, Any]:
-    from dhd.api.run import Run
-    from dhd.cache.reader import FeatureCache
-    from dhd.retrieve.moment_recall import recall_of_run, recall_of_text
-
-    if is_cache(source, cache=cache, head=head):
-        return recall_of_text(FeatureCache(source), moments, split, length, device)
-    run = Run.load(source, head=head, device=device)
-    return recall_of_run(run._searcher, run.open_footage(cache), moments, split, length)
 
 
 def _print_moment_recall(result: dict[str, Any]) -> None:

@@ -10,17 +10,18 @@ from dhd.cli.common import (
     device_option,
     is_cache,
     json_option,
-    length_option,
+    open_engine,
     own_head_option,
     print_json,
 )
+from dhd.cli.search_options import search_option
 
 
 @click.command()
 @click.argument("run", metavar="CACHE_OR_RUN", type=PATH)
 @click.option("--cache", type=PATH, help="For a run, index another cache, labelled or not.")
 @click.option("--rebuild", is_flag=True, help="Start afresh rather than add new clips.")
-@length_option
+@search_option("length")
 @own_head_option
 @device_option
 @json_option
@@ -34,14 +35,8 @@ def index(
     as_json: bool,
 ) -> None:
     """Store an index that makes search fast, or add new clips to it."""
-    from dhd.api.run import Run
-    from dhd.api.searcher import Searcher
-
-    if is_cache(run, cache=cache, length=length, head=head):
-        summary = Searcher(run, device=device).index(rebuild=rebuild)
-    else:
-        loaded = Run.load(run, head=head, device=device)
-        summary = loaded.index(cache=cache, rebuild=rebuild, length=length)
+    is_cache(run, length=length)
+    summary = open_engine(run, cache, head, device).update_index(rebuild=rebuild, length=length)
     if as_json:
         print_json(asdict(summary))
     else:

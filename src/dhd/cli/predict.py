@@ -10,27 +10,29 @@ from dhd.base.errors import DhdError
 from dhd.cli.common import (
     PATH,
     device_option,
+    html_option,
     is_cache,
     json_option,
-    length_option,
     own_head_option,
     print_json,
     print_table,
     rate,
 )
-from dhd.cli.search import html_option, segment_options, where_option
+from dhd.cli.search_options import search_option
 
 if TYPE_CHECKING:
     from dhd.api.run import Run
-    from dhd.retrieve.results import Event, Place, Prediction
+    from dhd.predict.results import Event, Prediction
+    from dhd.search.results import Place
 
 
 @click.command()
 @click.argument("run", type=PATH)
 @click.argument("files", metavar="[FILE]...", nargs=-1)
-@segment_options("each FILE")
+@search_option("start", "Where to start in each FILE.")
+@search_option("end", "Where to end in each FILE.")
 @click.option("--row", "rows", type=int, multiple=True, help="A cached row, from 0. Repeatable.")
-@where_option("Take the cached rows that match.")
+@search_option("where", "Take the cached rows that match.")
 @click.option("--cache", type=PATH, help="Take rows from another cache; by default, all of them.")
 @click.option("--top", type=int, default=5, show_default=True)
 @click.option("--condition", metavar="WORD", help="Fix the condition and predict the object.")
@@ -50,7 +52,7 @@ if TYPE_CHECKING:
     is_flag=True,
     help="List what happens when in long videos. A timeline cache needs no such flag.",
 )
-@length_option
+@search_option("length")
 @click.option(
     "--fps", type=rate, metavar="RATE", help="With --timeline, the steps a second of FILE."
 )
@@ -106,7 +108,8 @@ def predict(
         options[f"add_{kind}s"] = _words(options.pop(f"add_{kind}"), options[f"add_{kind}s"])
 
     from dhd.api.run import Run
-    from dhd.retrieve.results import Place, predictions_json
+    from dhd.predict.results import predictions_json
+    from dhd.search.results import Place
 
     loaded = Run.load(run, head=head, device=device)
     for_spans = {name: options.pop(name) for name in ("length", "fps", "min_score")}
@@ -157,9 +160,9 @@ def _predictions(
     cache: Path | None,
     options: dict[str, Any],
 ) -> "tuple[list[Place], list[list[Prediction]]]":
-    from dhd.retrieve.index.clips import ClipTable
-    from dhd.retrieve.inputs import row_location
-    from dhd.retrieve.results import Place
+    from dhd.search.filters import ClipTable
+    from dhd.search.inputs import row_location
+    from dhd.search.results import Place
 
     places, data = [Place(file, start, end, None) for file in files], None
     if rows:
@@ -185,7 +188,8 @@ def _events(run: "Run", sources: list[Any], output: Path | None, **options: Any)
 
 
 def _print_events(places: "list[Place]", answers: "list[list[Prediction]]") -> None:
-    from dhd.retrieve.results import PREDICTION_HEADER, prediction_cells, time_span
+    from dhd.predict.results import PREDICTION_HEADER, prediction_cells
+    from dhd.search.results import time_span
 
     rows = [
         (time_span(place.start, place.end), *prediction_cells(best), place.path)
@@ -201,7 +205,7 @@ def _words(given: tuple[str, ...], file: Path | None) -> list[str]:
 
 
 def _print_predictions(places: "list[Place]", answers: "list[list[Prediction]]") -> None:
-    from dhd.retrieve.results import PREDICTION_HEADER, prediction_cells
+    from dhd.predict.results import PREDICTION_HEADER, prediction_cells
 
     for number, (place, answer) in enumerate(zip(places, answers, strict=True)):
         title = ("\n" if number else "") + place.describe()

@@ -14,8 +14,9 @@ from dhd.base.progress import log, progress
 from dhd.manifest.table import write_table
 from dhd.media.export import export_clip
 from dhd.media.sampling import error_reason
+from dhd.predict.results import Event
 from dhd.report.outputs import check_not_input
-from dhd.retrieve.results import Event, Hit
+from dhd.search.results import Hit
 
 _EVENT_COLUMNS = ("path", "start", "end", "condition", "object", "score", "seen")
 

@@ -1,39 +1,43 @@
 """The HTML pages of `dhd predict` and `dhd search`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from dhd.api.run import Run
 from dhd.base.files import refuse_overwrite, write_text
 from dhd.base.progress import log, progress
 from dhd.media.thumbnails import frame_strip
+from dhd.predict.results import PREDICTION_HEADER, Explanation, Prediction, prediction_cells
 from dhd.report.outputs import check_not_input
 from dhd.report.overlays import overlays
 from dhd.report.templates import render
-from dhd.retrieve.inputs import Input
-from dhd.retrieve.results import (
-    PREDICTION_HEADER,
-    Explanation,
-    Hit,
-    Place,
-    Prediction,
-    prediction_cells,
-    score_text,
-    time_span,
-)
+from dhd.runs.trained import TrainedRun
+from dhd.search.request import Input, SearchRequest
+from dhd.search.results import Hit, Place, score_text, time_span
 
 MOST_CLIPS = 500
 
 
 def write_hits(
-    path: Path, run: Run | Path, query: str, where: Mapping[str, Sequence[str]], hits: Sequence[Hit]
+    path: Path, run: TrainedRun | Path, request: SearchRequest, hits: Sequence[Hit]
 ) -> None:
     """`run` is the run that ranked the hits, or the cache that was searched without one."""
     places = [Place(hit.path, hit.start, hit.end, hit.row) for hit in hits]
     leads = [f"{rank}. Score {score_text(hit.score)}" for rank, hit in enumerate(hits, 1)]
+    example = f"row {request.like_row}" if request.like is None else Path(str(request.like)).name
+    words = " ".join(filter(None, (request.condition, request.text, request.object)))
+    where = request.where or {}
     filters = [f"{column} is {' or '.join(values)}" for column, values in where.items()]
     note = f" Only rows whose {' and '.join(filters)}." if filters else ""
-    _write(path, f"Search: {query}", run, note, places, leads, [()] * len(hits))
+    _write(
+        path,
+        f"Search: {words or f'clips like {example}'}",
+        run,
+        note,
+        places,
+        leads,
+        [()] * len(hits),
+    )
 
 
 def write_predictions(
@@ -83,7 +87,7 @@ def explain_places(
 def _write(
     path: Path,
     title: str,
-    run: Run | Path,
+    run: TrainedRun | Path,
     note: str,
     places: Sequence[Place],
     leads: Sequence[str],
@@ -99,7 +103,7 @@ def _write(
     with progress("Reading frames", min(len(places), MOST_CLIPS)) as advance:
         for place, lead, answer in zip(places[:MOST_CLIPS], leads, answers, strict=False):
             clip, maps = (place.path, place.start, place.end), []
-            if explanations and isinstance(run, Run):
+            if explanations and isinstance(run, TrainedRun):
                 maps = overlays(*clip, run.identity, explanations[len(cards)])
             cards.append((place, frame_strip(*clip), lead, answer, maps))
             advance(1)

@@ -14,8 +14,8 @@ from dhd.encoders.identity import Identity
 from dhd.evaluate.evaluation import Evaluation, MetricOptions
 from dhd.evaluate.scored_split import ScoredSplit
 from dhd.manifest.rows import Rows, normalize_label
+from dhd.predict.results import Explanation
 from dhd.report.models import Model
-from dhd.retrieve.results import Explanation
 
 _MOST_GROUPS_SHOWN = 30
 _CONFUSIONS = 8

@@ -14,8 +14,8 @@ from dhd.base.errors import DhdError
 from dhd.encoders.identity import Identity
 from dhd.media.preprocessing import Preprocessing
 from dhd.media.thumbnails import as_strip, encoder_frames
-from dhd.retrieve.results import Explanation
-from dhd.retrieve.words import KINDS
+from dhd.predict.results import Explanation
+from dhd.search.words.encoded import KINDS
 
 _HEIGHT = 160
 _HEAT = np.array([[40, 40, 90], [120, 50, 110], [230, 70, 30], [255, 220, 40]])  # weak to strong

@@ -5,14 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from dhd.api.details import Question
-from dhd.api.run import Run
-from dhd.api.searcher import Searcher
 from dhd.base.errors import DhdError
-from dhd.base.filters import parse_filter
-from dhd.retrieve.index.clips import ClipTable
-from dhd.retrieve.inputs import Input, row_location
-from dhd.retrieve.results import Hit, Place, Prediction, predictions_json
+from dhd.predict.results import Prediction, predictions_json
+from dhd.search.filters import ClipTable
+from dhd.search.inputs import row_location
+from dhd.search.request import parse_filter
+from dhd.search.results import Hit, Place
 from dhd.serve.parameters import PredictQuery, SearchQuery
 from dhd.serve.replies import reply
 from dhd.serve.workspace import Workspace
@@ -66,33 +64,12 @@ def api_routes(work: Workspace) -> APIRouter:
     return router
 
 
-def question_of(work: Workspace, query: SearchQuery) -> Question:
-    like: Input | None = query.like_row
-    if (query.start, query.end) != (None, None):
-        if query.like_row is None or work.footage.cache.timeline is None:
-            raise DhdError("start and end cut the video of like-row, in a timeline.")
-        like = work.footage.path(query.like_row), query.start, query.end
-    return Question(query.text, query.condition, query.object, like, query.length)
-
-
-def model_for(work: Workspace, query: SearchQuery) -> Run | Searcher:
-    if (query.condition, query.object) == (None, None):
-        return work.model(query.model)
-    return work.run(query.model, "A search by condition or object")
-
-
 def find_hits(work: Workspace, query: SearchQuery) -> list[Hit]:
-    model = model_for(work, query)
-    text, condition, object, like, length = question_of(work, query)
-    options: dict[str, Any] = {"top": query.top, "exact": query.exact, "length": length}
-    options["where"] = parse_filter(query.where)
-    if isinstance(model, Run):
-        options |= {"condition": condition, "object": object, "cache": work.footage.cache}
-    return model.search(text, like=like, **options)
+    return work.engine(query.model).search(query.request())
 
 
 def find_pairs(work: Workspace, query: PredictQuery) -> list[dict[str, Any]]:
-    run, footage = work.run(query.model, "Prediction"), work.footage
+    run, footage = work.run(query.model), work.footage
     where, cache = parse_filter(query.where), footage.cache
     options: dict[str, Any] = query.model_dump(
         include={"top", "condition", "object", "feasibility", "exact"}

@@ -10,9 +10,9 @@ from dhd.manifest.label_file import Change, ConflictError, overlap
 from dhd.manifest.labels import Label
 from dhd.manifest.rows import normalize_label
 from dhd.media.clips import check_times
-from dhd.retrieve.arguments import clean_word
-from dhd.retrieve.inputs import row_location
-from dhd.retrieve.results import Place
+from dhd.search.inputs import row_location
+from dhd.search.results import Place
+from dhd.search.words.checks import clean_word
 from dhd.serve.parameters import Edit, Edits, Span
 from dhd.serve.workspace import Footage
 from dhd.train.data import TrainingData

@@ -1,12 +1,15 @@
 """What requests may hold. The descriptions become the API's docs."""
 
+from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from dhd.manifest.times import parse_seconds
-from dhd.retrieve.arguments import MAX_CHARACTERS
+from dhd.search.request import Kind, SearchRequest, parse_filter
+from dhd.search.words.checks import MAX_CHARACTERS
 from dhd.serve.workspace import ModelName
 
 MOST_HITS = 1000
@@ -52,24 +55,43 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class SearchQuery(Strict):
+class _Search(Strict):
     """The flags of `dhd search`."""
 
-    text: Sought | None = Field(
-        None, description="A phrase such as 'opening the door' or, for a cache, any sentence."
-    )
-    condition: Sought | None = Field(None, description="A condition, taken as written.")
-    object: Sought | None = Field(None, description="An object, taken as written.")
-    like_row: Row | None = Field(None, alias="like-row", description="Find clips like this row.")
-    start: Seconds | None = Field(
-        None, description="In a timeline, where like-row's example starts."
-    )
-    end: Seconds | None = Field(None, description="Where it ends.")
-    top: int = Field(10, ge=1, le=MOST_HITS, description="How many hits.")
-    where: Where = []
-    exact: bool = Field(False, description="Score every clip, without the index.")
-    length: Length = None
     model: Model = None
+
+    def request(self) -> SearchRequest:
+        options = self.model_dump(include={field.name for field in fields(SearchRequest)})
+        return SearchRequest(**options | {"where": parse_filter(options["where"])})
+
+
+_TYPES: dict[Kind, Any] = {
+    "WORD": Sought | None,
+    "ROW": Row | None,
+    "TIME": Seconds | None,
+    "SECONDS": float | None,
+    "COUNT": Annotated[int, Field(ge=1, le=MOST_HITS)],
+    "COLUMN=VALUE": Where,
+    "FLAG": bool,
+}
+
+
+def _parameters() -> Iterator[tuple[str, Any]]:
+    """The request's fields, except those that would let a client name a file."""
+    for field in fields(SearchRequest):
+        if (kind := field.metadata["kind"]) != "FILE":
+            default, alias = (
+                [] if _TYPES[kind] is Where else field.default,
+                field.name.replace("_", "-"),
+            )
+            settings = Field(default, alias=alias, description=field.metadata["help"])
+            yield field.name, (_TYPES[kind], settings)
+
+
+if TYPE_CHECKING:
+    SearchQuery = _Search
+else:
+    SearchQuery = create_model("SearchQuery", __base__=_Search, **dict(_parameters()))
 
 
 class PredictQuery(Strict):

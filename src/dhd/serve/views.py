@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dhd.api.details import predict_places, read_words, scores_along
 from dhd.api.run import Run
 from dhd.base.errors import DhdError
-from dhd.base.filters import parse_filter
 from dhd.base.locks import file_version
 from dhd.manifest.labels import LABELLED_AT
 from dhd.media.playback import media_kind
-from dhd.retrieve.arguments import check_query
-from dhd.retrieve.inputs import row_location
-from dhd.retrieve.moments.hits import check_length
-from dhd.retrieve.results import Place, predictions_json
-from dhd.serve.api import find_hits, find_pairs, model_for, question_of
+from dhd.predict.results import Prediction, predictions_json
+from dhd.search.engine import query_options
+from dhd.search.inputs import row_location, segments_of
+from dhd.search.results import Place
+from dhd.serve.api import find_pairs
 from dhd.serve.labelling import label_at, place_of
 from dhd.serve.parameters import PageQuery, PredictQuery, SearchQuery, Span
 from dhd.serve.workspace import Footage, ModelName, Workspace
@@ -41,7 +39,7 @@ def state(work: Workspace) -> Json:
         labels["problem"] = str(error)
     models = [
         {"id": name, "name": model.home.name, "head": model.head_name, "run": model.weights_digest}
-        if isinstance(model, Run)
+        if model is not None
         else {"id": name, "name": work.cache_path.name}
         for name, model in work.available().items()
     ]
@@ -63,7 +61,7 @@ def words(work: Workspace, model_name: ModelName | None) -> Json:
     """For completion: the words that the model knows, those in the labels, and the columns."""
     model, rows = work.model(model_name), work.footage.cache.rows
     found: Json = {"condition": [], "object": [], "labelled": {"condition": [], "object": []}}
-    if isinstance(model, Run):
+    if model is not None:
         found |= {"condition": model.vocabulary.conditions, "object": model.vocabulary.objects}
         seen = model.head.seen.cpu().numpy()
         places = np.argwhere(seen)[:: -(-int(seen.sum()) // 4)].tolist()
@@ -83,24 +81,23 @@ def values(work: Workspace, column: str) -> list[str]:
 
 
 def results(work: Workspace, query: PageQuery) -> Json:
-    model, footage = work.model(query.model), work.footage
-    question, cache = question_of(work, query), footage.cache
+    engine, request, footage = work.engine(query.model), query.request(), work.footage
+    model, cache = engine.run, footage.cache
     found: Json = {"version": footage.version, "reading": None}
-    if is_browsing := question[:4] == (None,) * 4:
-        rows = footage.clips.select(parse_filter(query.where)).rows
-        found["total"] = len(rows := np.sort(rows[rows >= 0]))
-        places = [_whole(footage, row) for row in rows[query.skip :][: query.top].tolist()]
+    chosen = engine.clips.select(request.where)
+    if is_browsing := not query_options(request):
+        found["total"] = len(rows := np.sort(chosen.rows[chosen.rows >= 0]))
+        places = [_whole(footage, row) for row in rows[query.skip :][: request.top].tolist()]
         hits = [place._asdict() for place in places]
     else:
-        hits = [asdict(hit) for hit in find_hits(work, query)]
+        scorer = engine.scorer(request)
+        hits = [asdict(hit) for hit in engine.find(scorer, chosen, request.top, request.exact)]
         places = [Place(*(hit[name] for name in Place._fields)) for hit in hits]
-        if query.like_row is not None:
-            span = Span(row=query.like_row, start=query.start, end=query.end)
-            is_cut = (query.start, query.end) != (None, None)
-            example = place_of(footage, span) if is_cut else row_location(cache, span.row)
+        found["reading"] = scorer.reading()
+        if request.like_row is not None:
+            span = Span(row=request.like_row, start=request.start, end=request.end)
+            example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
             found["example"] = example._asdict() | _details(footage, example)
-        elif isinstance(model, Run):
-            found["reading"] = read_words(model, cache, question)
     suggestions: list[Json | None] = [None] * len(hits)
     if label := found.get("example", {}).get("label"):
         suggestions = [label] * len(hits)
@@ -125,28 +122,38 @@ def video(work: Workspace, row: int) -> Json:
 
 
 def scores(work: Workspace, row: int, query: SearchQuery) -> list[Any]:
-    model, question = model_for(work, query), question_of(work, query)
-    check_query(question[:3] != (None,) * 3, question.like, "text, condition, object")
-    check_length(question.length, work.footage.cache)
-    rows = _rows_of_video(work.footage, row)
-    return scores_along(model, work.footage.cache, rows, question) if len(rows) else []
+    engine = work.engine(query.model)
+    scorer, rows = engine.scorer(query.request()), _rows_of_video(work.footage, row)
+    points = engine.scores_along(scorer, rows) if len(rows) else []
+    return [(place.start, place.end, score) for place, score in points]
 
 
 def events(work: Workspace, row: int, model: ModelName | None) -> list[Json]:
     """The run's best pair for each clip of a video or, in a timeline, what happens when."""
-    run, footage = work.run(model, "Prediction"), work.footage
+    run, footage = work.run(model), work.footage
     path = footage.path(row)
     if footage.cache.timeline is not None:
         query = PredictQuery(timeline=True, where=[f"path={path}"], top=1, model=model)  # type: ignore
         return [event for event in find_pairs(work, query) if event["path"] == path]
     places = [row_location(footage.cache, r) for r in _rows_of_video(footage, row).tolist()]
-    return predictions_json(places, predict_places(run, footage.cache, places, top=1))
+    return predictions_json(places, _predict(run, footage, places, top=1))
 
 
 def pairs(work: Workspace, span: Span, model: ModelName | None) -> list[Json]:
-    run, footage = work.run(model, "Prediction"), work.footage
-    (answer,) = predict_places(run, footage.cache, [place_of(footage, span)], top=5)
+    run, footage = work.run(model), work.footage
+    (answer,) = _predict(run, footage, [place_of(footage, span)], top=5)
     return [asdict(prediction) for prediction in answer]
+
+
+def _predict(
+    run: Run, footage: Footage, places: list[Place], **options: Any
+) -> list[list[Prediction]]:
+    """`run.predict` for cached clips or, in a timeline, for any spans of its rows' videos."""
+    cache, rows = run.open_cache(footage.cache), np.array([place.row for place in places], np.int64)
+    if cache.timeline is not None:
+        start, end = np.array([(place.start, place.end) for place in places], np.float64).T
+        cache, rows = segments_of(cache, rows, start, end), np.arange(len(places))
+    return run.predict(rows.tolist(), cache=cache, **options)
 
 
 def _suggestions(run: Run, footage: Footage, places: list[Place], reading: Json) -> list[Json]:
@@ -154,7 +161,7 @@ def _suggestions(run: Run, footage: Footage, places: list[Place], reading: Json)
     asked = {kind: reading[kind]["word"] for kind in ("condition", "object") if reading.get(kind)}
     if len(asked) == 2:
         return [asked] * len(places)
-    return [asdict(best) for best, *_ in predict_places(run, footage.cache, places, top=1, **asked)]
+    return [asdict(best) for best, *_ in _predict(run, footage, places, top=1, **asked)]
 
 
 def _whole(footage: Footage, row: int) -> Place:

@@ -13,16 +13,19 @@ from pathlib import Path
 from typing import Literal, ParamSpec, TypeVar
 
 from dhd.api.run import Run
-from dhd.api.searcher import Searcher
+from dhd.base.device import choose_device
 from dhd.base.errors import DhdError
 from dhd.base.locks import file_version
+from dhd.base.recent import Recent
 from dhd.base.relocatable_path import find_place
 from dhd.cache.layout import HEADER, last_change
 from dhd.cache.reader import FeatureCache
 from dhd.manifest.label_file import LabelFile
 from dhd.manifest.rows import Rows
-from dhd.retrieve.index.clips import ClipTable
 from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
+from dhd.search.engine import Engine
+from dhd.search.filters import ClipTable
+from dhd.search.request import SearchRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -110,7 +113,7 @@ class WatchedRun:
 
 
 class Workspace:
-    """Searchers keep state between calls, so only the `models` lane may touch them."""
+    """Engines keep state between calls, so only the `models` lane may touch them."""
 
     def __init__(
         self,
@@ -124,7 +127,8 @@ class Workspace:
         self.source, self.other, self._head, self._device = source, cache, head, device
         self.models, self.saves, self.checks = Lane("models"), Lane("saves"), Lane("checks")
         self._given = None if (source / HEADER).is_file() else self._load(source)
-        self._opened: tuple[object, FeatureCache, Searcher] | None = None
+        self._opened: tuple[object, FeatureCache] | None = None
+        self._engines: Recent[Engine] = Recent(2)
         opened = self._open_cache()
         self.cache_path = opened.path.resolve()
         self.labels_path = labels or self.cache_path.with_name(f"{self.cache_path.name}-labels.csv")
@@ -146,17 +150,16 @@ class Workspace:
             self.footage = Footage(cache, self.labels_path)
         self.retrained.refresh()
 
-    def available(self) -> dict[ModelName, Run | Searcher]:
-        """The default, which is the one trained last, comes first."""
-        assert self._given or self._opened
-        given = self._given or self._opened[2]  # type: ignore[index]
+    def available(self) -> dict[ModelName, Run | None]:
+        """None is the bare cache. The default, which is the one trained last, comes first."""
+        given = self._given
         if (run := self.retrained.run) is None or run.home == self.source.resolve():
             return {"given": given}
         if self._source_version and self._source_version[1] > self.retrained.finished_at:
             return {"given": given, "retrained": run}
         return {"retrained": run, "given": given}
 
-    def model(self, name: ModelName | None) -> Run | Searcher:
+    def model(self, name: ModelName | None) -> Run | None:
         self.refresh()
         models = self.available()
         if name is not None and name not in models:
@@ -165,10 +168,19 @@ class Workspace:
             )
         return models[name or next(iter(models))]
 
-    def run(self, name: ModelName | None, needed_for: str) -> Run:
-        if not isinstance(model := self.model(name), Run):
+    def engine(self, name: ModelName | None) -> Engine:
+        run, cache = self.model(name), self.footage.cache
+        view, device = (
+            (cache, choose_device(self._device))
+            if run is None
+            else (run.open_cache(cache), run.device)
+        )
+        return self._engines.get((run, view), lambda: Engine(view, device, run))
+
+    def run(self, name: ModelName | None) -> Run:
+        if (model := self.model(name)) is None:
             raise DhdError(
-                f"{needed_for} needs a trained run, but {self.source} is a cache. "
+                f"Prediction needs a trained run, but {self.source} is a cache. "
                 "Label some clips and train, or serve a run."
             )
         return model
@@ -191,23 +203,21 @@ class Workspace:
 
     def warm_up(self) -> None:
         """Pay now for the index, the dictionary or the text encoder that a first search needs."""
-        model, cache = self.model(None), self.footage.cache
+        engine, text = self.engine(None), "a person"
+        if engine.run is not None:
+            words = engine.run.vocabulary
+            text = f"{words.conditions[0]} {words.objects[0]}s"
         with suppress(DhdError):  # a request will get the message
             self.footage.labels.summary()
         with suppress(DhdError):
-            if isinstance(model, Run):
-                words = model.vocabulary
-                model.search(f"{words.conditions[0]} {words.objects[0]}s", cache=cache, top=1)
-            else:
-                model.search("a person", top=1)
+            engine.search(SearchRequest(text, top=1))
 
     def _open_cache(self) -> FeatureCache:
         if self._given is not None:
             return self._given.open_footage(self.other)
         now = last_change(self.source)
         if self._opened is None or now not in (self._opened[0], None):
-            cache = FeatureCache(self.source)
-            self._opened = now, cache, Searcher(cache, device=self._device)
+            self._opened = now, FeatureCache(self.source)
         return self._opened[1]
 
     def _load(self, path: Path) -> Run:

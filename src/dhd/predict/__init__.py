@@ -1,0 +1,1 @@
+"""From clips to their best pairs, and from timelines to what happens when."""

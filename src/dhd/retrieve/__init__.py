@@ -1,1 +1,0 @@
-"""FAISS indexes, prediction and search."""

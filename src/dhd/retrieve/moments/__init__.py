@@ -1,1 +1,0 @@
-"""Spans of a timeline: the moments that match a query, and what happens when."""

@@ -1,1 +1,0 @@
-"""From clips to their best pairs."""

@@ -1,0 +1,1 @@
+"""Where the moments of a timeline begin and end."""

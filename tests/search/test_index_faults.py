@@ -1,0 +1,133 @@
+"""Damaged indexes, and builds and searches at the same time."""
+
+import json
+import os
+import random
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import pytest
+from support.retrieval import QUERIES, assert_as_scanned, scores_of
+
+import dhd
+from dhd.search.index import store
+
+
+def damaged_contents(content, rng):
+    """None is a missing file."""
+    middle = rng.randrange(len(content) // 2, len(content) * 3 // 4)
+    end = len(content.rstrip(b"\0")) - rng.randint(1, 2)
+    yield None
+    yield content[: rng.randrange(len(content))]
+    yield content[:middle] + bytes(len(content) // 4) + content[middle + len(content) // 4 :]
+    yield content[:end].ljust(len(content), b"\0")
+
+
+def without_each_key(content):
+    def paths(value):
+        if isinstance(value, dict | list):
+            for key in value if isinstance(value, dict) else range(len(value)):
+                yield (key,)
+                yield from ((key, *rest) for rest in paths(value[key]))
+
+    for *parents, key in paths(json.loads(content)):
+        description = json.loads(content)
+        del reduce(getitem, parents, description)[key]
+        yield json.dumps(description).encode()
+
+
+def fresh_answers(run):
+    vars(run).pop("_engines", None)  # as in a new process
+    return [scores_of(run.search(**query, top=3)) for query in QUERIES]
+
+
+def test_damage_to_any_file_is_named_and_changes_no_answer(released, caplog):
+    run, rng = dhd.Run.load(released / "run", device="cpu"), random.Random(0)
+    wanted = fresh_answers(run)
+    (folder,) = (run.path / "indexes").iterdir()
+    intact = shutil.copytree(folder, released / "intact")
+    cases = [
+        (folder / path.name, content)
+        for path in sorted(intact.iterdir())
+        for content in damaged_contents(path.read_bytes(), rng)
+    ]
+    description = folder / "index.json"
+    cases.remove((description, None))  # then there simply is no index
+    cases += [(description, content) for content in without_each_key(description.read_bytes())]
+    for path, content in cases:
+        path.unlink()
+        if content is not None:
+            path.write_bytes(content)
+        caplog.clear()
+        for found, scores in zip(fresh_answers(run), wanted, strict=True):
+            assert found == pytest.approx(scores, abs=0.02), (path.name, content)
+        assert f"{path} is missing or damaged" in caplog.text, content
+        if rng.random() < 0.15:
+            caplog.clear()
+            assert run.index().added == 300
+            assert f"{path} is missing or damaged" in caplog.text
+            shutil.rmtree(folder.parent)
+            shutil.copytree(intact, folder)
+        else:
+            path.unlink(missing_ok=True)
+            shutil.copy(intact / path.name, path)
+
+
+def test_a_lost_segment_does_not_shift_the_ids_of_faiss(run, monkeypatch, caplog):
+    monkeypatch.setattr(store, "SEGMENT_BYTES", 1)
+    path = Path(run.index().path) / "index.json"
+    description = json.loads(path.read_bytes())
+    del description["segments"][0]
+    path.write_text(json.dumps(description))
+    assert_as_scanned(run)
+    assert f"{path} is missing or damaged" in caplog.text
+    summary = run.index()
+    assert (summary.added, Path(summary.path)) == (300, path.parent)
+
+
+def test_a_second_build_waits_for_the_first(run, monkeypatch, caplog):
+    other, second = dhd.Run.load(run.path, device="cpu"), []
+
+    def publish_during_another_build(*arguments):
+        monkeypatch.undo()
+        second.append(pool.submit(other.index))
+        while not second[0].done() and "Waiting" not in caplog.text:
+            time.sleep(0.01)
+        return store.IndexWriter.save(*arguments)
+
+    monkeypatch.setattr(store.IndexWriter, "save", publish_during_another_build)
+    with ThreadPoolExecutor(1) as pool:
+        assert (run.index().added, second[0].result().added) == (300, 0)
+
+
+def test_a_read_only_run_can_be_found_up_to_date(run, monkeypatch):
+    run.index()
+    (run.path / ".lock").unlink()
+    monkeypatch.setattr(os, "access", lambda *_: False)  # permissions do not bind root
+    assert run.index().added == 0
+    assert not (run.path / ".lock").exists()
+
+
+def test_a_search_opens_the_index_that_replaces_the_one_it_found(run, monkeypatch, caplog):
+    other, map_array = dhd.Run.load(run.path, device="cpu"), store.StoredIndex._map
+    other.index()
+
+    def map_after_a_rebuild(*arguments):
+        monkeypatch.undo()
+        other.index(rebuild=True)
+        return map_array(*arguments)
+
+    monkeypatch.setattr(store.StoredIndex, "_map", map_after_a_rebuild)
+    assert_as_scanned(run)
+    assert "damaged" not in caplog.text
+
+
+def test_a_loaded_run_uses_an_index_that_is_built_later(run, scanned):
+    run.search(like=7)
+    dhd.Run.load(run.path, device="cpu").index()
+    run.search(like=7)
+    assert scanned == [300]
