@@ -62,7 +62,8 @@ class _Search(Strict):
 
     def request(self) -> SearchRequest:
         options = self.model_dump(include={field.name for field in fields(SearchRequest)})
-        return SearchRequest(**options | {"where": parse_filter(options["where"])})
+        options["where"] = parse_filter(options["where"])
+        return SearchRequest(**options)
 
 
 _TYPES: dict[Kind, Any] = {
