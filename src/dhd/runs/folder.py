@@ -25,7 +25,7 @@ from dhd.manifest.rows import Rows
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.digests import json_digest, rows_digest, tensors_digest, weights_digest
 from dhd.runs.migrate import migrate_run
-from dhd.runs.schema import Checkpoint, Epoch, RunDescription, Words, check_schema
+from dhd.runs.schema import IDENTITY, METRICS, by_world, check_schema, record
 
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
@@ -41,6 +41,30 @@ _LOCK = ".lock"
 
 _CURE = "Restore it from a copy, or train again with --overwrite."
 _CHANGED = "is damaged: it differs from what training wrote"
+_PLACE = record(relative=str, absolute=str)
+_METRICS = record(**METRICS, seen_samples=int, unseen_samples=int)
+_EPOCH: Any = record(epoch=int, loss=float, val=_METRICS | None, seconds=float)
+_RESULT = record(
+    bias=by_world(float),
+    validation=by_world(_METRICS) | None,
+    best_epoch=int,
+    train_seconds=float,
+    weights_digest=str,
+)
+_SCHEMAS = {
+    DESCRIPTION: record(
+        head=str,
+        config=dict,
+        identity=IDENTITY,
+        data_digest=str,
+        cache=_PLACE,
+        manifest=_PLACE | None,
+        result=_RESULT | None,
+    ),
+    _VOCABULARY: record(conditions=list[str], objects=list[str]),
+    _HISTORY: list[_EPOCH],
+    _CHECKPOINT: record(history=list[_EPOCH], best_epoch=int),
+}
 
 
 def check_free(folder: Path, kind: str) -> None:
@@ -71,9 +95,10 @@ class RunFolder:
                 "Give the folder that `dhd train -o` wrote."
             )
         stored = read_versioned_json(self.path / DESCRIPTION, FORMAT_VERSION)
-        check_schema(self.path / DESCRIPTION, stored, RunDescription, _CURE)
+        check_schema(self.path / DESCRIPTION, stored, _SCHEMAS[DESCRIPTION], _CURE)
         description = migrate_run(stored)
         digests = description["digests"]
+        check_schema(self.path / DESCRIPTION, digests, dict[str, str], _CURE)
         if digests and digests.get(DESCRIPTION) != _description_digest(stored):
             raise self._damaged(DESCRIPTION, _CHANGED)
         return description
@@ -145,18 +170,18 @@ class RunFolder:
         for leftover in (self.path / _CHECKPOINT, *self.path.glob(f".*{PARTIAL_SUFFIX}")):
             leftover.unlink(missing_ok=True)
 
-    def save_checkpoint(self, state: Mapping[str, Tensor], record: dict[str, Any]) -> None:
+    def save_checkpoint(self, state: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
         """It holds its own digest, so that one rename replaces both."""
         state = {name: value.cpu() for name, value in state.items()}
-        self._save(_CHECKPOINT, state, record | {"digest": tensors_digest(state, record)})
-        write_json(self.path / _HISTORY, record["history"])
+        self._save(_CHECKPOINT, state, notes | {"digest": tensors_digest(state, notes)})
+        write_json(self.path / _HISTORY, notes["history"])
 
     def restore_checkpoint(self, state: Mapping[str, Tensor]) -> dict[str, Any]:
-        """Copy the checkpoint into `state` and return its record, or nothing if there is none."""
+        """Copy the checkpoint into `state` and return its notes, or nothing if there is none."""
         if not self.has_checkpoint():
             return {}
-        stored, record = self._load(_CHECKPOINT)
-        check_schema(self.path / _CHECKPOINT, record, Checkpoint, _CURE)
+        stored, notes = self._load(_CHECKPOINT)
+        check_schema(self.path / _CHECKPOINT, notes, _SCHEMAS[_CHECKPOINT], _CURE)
         if {k: v.shape for k, v in stored.items()} != {k: v.shape for k, v in state.items()}:
             raise DhdError(
                 f"{self.path / _CHECKPOINT} does not fit the head's present code. "
@@ -164,10 +189,10 @@ class RunFolder:
             )
         for name, value in state.items():
             value.copy_(stored[name])
-        return record
+        return notes
 
     def read_vocabulary(self, task: Task) -> Vocabulary:
-        words = self._read_json(_VOCABULARY, Words)
+        words = self._read_json(_VOCABULARY)
         vocabulary = Vocabulary(tuple(words["conditions"]), tuple(words["objects"]))
         if vocabulary.shape != task.seen.shape:
             raise self._damaged(_VOCABULARY, f"does not fit {_TASK}")
@@ -179,7 +204,7 @@ class RunFolder:
             raise self._damaged(STORED_MANIFEST, _CHANGED)
 
     def read_history(self) -> list[dict[str, Any]]:
-        return self._read_json(_HISTORY, list[Epoch])
+        return self._read_json(_HISTORY)
 
     def read_prior(self) -> Tensor:
         return self._load(_PRIOR)[0]["prior"]
@@ -236,12 +261,12 @@ class RunFolder:
             raise self._damaged(name, _CHANGED)
         return tensors, notes
 
-    def _read_json(self, name: str, schema: Any) -> Any:
+    def _read_json(self, name: str) -> Any:
         try:
             value = json.loads((self.path / name).read_bytes())
         except (OSError, ValueError) as error:
             raise self._damaged(name) from error
-        check_schema(self.path / name, value, schema, _CURE)
+        check_schema(self.path / name, value, _SCHEMAS[name], _CURE)
         if self._stored_digest(name) not in (None, json_digest(value)):
             raise self._damaged(name, _CHANGED)
         return value

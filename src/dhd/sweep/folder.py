@@ -18,32 +18,18 @@ from dhd.base.locks import file_lock
 from dhd.base.progress import log
 from dhd.runs.digests import json_digest
 from dhd.runs.migrate import migrate_settings
-from dhd.runs.schema import ByWorld, DataDescription, Metrics, Stored, check_schema
+from dhd.runs.schema import IDENTITY, METRICS, by_world, check_schema, record
 
 FORMAT_VERSION = 1
 DESCRIPTION = "sweep.json"
 _TRIAL = "setting.json"
 
 _CURE = "Restore it from a copy, or delete it and run the sweep again."
-
-
-class _Setting(Stored):
-    head: str
-    preset: str | None
-    settings: dict[str, Any]
-    config: dict[str, Any]
-
-
-class _Outcome(Stored):
-    seed: int
-    error: str | None
-
-
-class _Success(Stored):
-    val: ByWorld[Metrics] | None
-    test: ByWorld[Metrics] | None
-    train_seconds: float
-    weights_digest: str
+_DESCRIPTION_SCHEMA = record(identity=IDENTITY, data_digest=str)
+_TRIAL_SCHEMA = record(head=str, preset=str | None, settings=dict, config=dict)
+_OUTCOME_SCHEMA = record(seed=int, error=str | None)
+_FIGURES = by_world(record(**METRICS)) | None
+_SUCCESS_SCHEMA = record(val=_FIGURES, test=_FIGURES, train_seconds=float, weights_digest=str)
 
 
 @dataclass(frozen=True)
@@ -76,7 +62,7 @@ class SweepFolder:
         return (self.path / DESCRIPTION).is_file()
 
     def describe(self) -> dict[str, Any]:
-        return _read(self.path / DESCRIPTION, DataDescription, "Restore it from a copy.")
+        return _read(self.path / DESCRIPTION, _DESCRIPTION_SCHEMA, "Restore it from a copy.")
 
     def begin(self, description: dict[str, Any]) -> None:
         _write(self.path / DESCRIPTION, description)
@@ -104,6 +90,9 @@ class SweepFolder:
             _write(path.with_name(_TRIAL), content | {"digest": json_digest(content)})
         _write(path, {"seed": seed, **outcome})
 
+    def recorded_trials(self) -> list[Trial]:
+        return [_read_trial(path) for path in sorted(self.path.glob(f"*/{_TRIAL}"))]
+
     def trials(self) -> Iterator[tuple[Trial, dict[Path, dict[str, Any]]]]:
         """Each trial with its outcomes by run folder, in order of seed."""
         for folder in sorted({path.parent for path in self.path.glob("*/seed-*.json")}):
@@ -116,10 +105,9 @@ class SweepFolder:
 
 
 def _read_trial(path: Path) -> Trial:
-    stored = _read(path, _Setting)
-    content = {
-        key: stored[key] for key in (*_Setting.model_fields, "kept_defaults") if key in stored
-    }
+    stored = _read(path, _TRIAL_SCHEMA)
+    keys = (*_TRIAL_SCHEMA.model_fields, "kept_defaults")
+    content = {key: stored[key] for key in keys if key in stored}
     # Where no digest is stored, the folder's name still checks the config, unless it was renamed.
     named = re.search(r"-([0-9a-f]{10})$", path.parent.name)
     if "digest" in stored:
@@ -132,13 +120,13 @@ def _read_trial(path: Path) -> Trial:
 
 
 def _read_outcome(path: Path) -> dict[str, Any]:
-    outcome = _read(path, _Outcome)
+    outcome = _read(path, _OUTCOME_SCHEMA)
     if outcome["error"] is None:
-        check_schema(path, outcome, _Success, _CURE)
+        check_schema(path, outcome, _SUCCESS_SCHEMA, _CURE)
     return outcome
 
 
-def _read(path: Path, schema: type[Stored], cure: str = _CURE) -> dict[str, Any]:
+def _read(path: Path, schema: Any, cure: str = _CURE) -> dict[str, Any]:
     stored = read_versioned_json(path, FORMAT_VERSION)
     check_schema(path, stored, schema, cure)
     return stored

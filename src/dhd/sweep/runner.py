@@ -90,7 +90,7 @@ def _distinct_runs(
     requests: list[Request], plan: Plan, data: TrainingData, folder: SweepFolder, overwrite: bool
 ) -> list[tuple[Trial, Request]]:
     """Requests that come to the same config are one run. Every setting's first seed comes first."""
-    stored = [trial for trial, _ in folder.trials()]
+    stored = folder.recorded_trials()
     homes = {trial.digest: trial.folder for trial in (*unrecorded_trials(folder), *stored)}
     ignored = {"seed", *(key for key in RESOURCE_KEYS if not plan.varies(key))}
     runs: dict[tuple[str, int], tuple[Trial, Request]] = {}

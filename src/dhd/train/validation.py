@@ -55,8 +55,8 @@ def _choose_prior(
     prior = learn_prior(counts.maximum(seen.cpu()), head.lexicon).to(seen.device)
     worlds = [World(seen, None, prior=weight * prior) for weight in _PRIOR_WEIGHTS]
     batches, pairs = loader.validation(_SAMPLES_FOR_A_FEW_WEIGHTS)
-    judged = compute_outcomes(head, head.lexicon, worlds, batches, pairs)
-    areas = np.array([compute_metrics(o, seen.shape[1], "exact").auc or 0.0 for o in judged])
+    outcomes = compute_outcomes(head, head.lexicon, worlds, batches, pairs)
+    areas = np.array([compute_metrics(o, seen.shape[1], "exact").auc or 0.0 for o in outcomes])
     # Val has few unseen pairs, so a weight is also judged by its neighbours.
     smooth = np.convolve(np.pad(areas, 1, "edge"), [1, 2, 1], "valid")
     best = int(np.where(areas > areas[0], smooth, -1).argmax())
