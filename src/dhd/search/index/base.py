@@ -148,10 +148,11 @@ class _OpenIndex:
         self._stored, self._corpus, self._columns = stored, corpus, columns
         self._lookups: Recent[Lookup] = Recent(8)
         keys = corpus.keys
-        order = np.argsort(keys, kind="stable")
-        places = order[np.searchsorted(keys, stored.keys, sorter=order).clip(max=len(keys) - 1)]
-        self._places = np.where(keys[places] == stored.keys, places, -1)
-        self._is_new = ~np.isin(np.arange(len(keys)), self._places)
+        order = np.argsort(keys, kind="stable").astype(np.int32)
+        places = order.take(np.searchsorted(keys[order], stored.keys), mode="clip")
+        self._places = np.where(keys[places] == stored.keys, places, np.int32(-1))
+        self._is_new = np.ones(len(keys), bool)
+        self._is_new[self._places[self._places >= 0]] = False
         if new := int(self._is_new.sum()):
             log.warning(
                 "The index is stale: %s of %s %s are new, and are scanned. `dhd index` adds them.",

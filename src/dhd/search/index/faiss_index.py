@@ -139,9 +139,15 @@ class VectorIndex:
 
     @classmethod
     def from_arrays(cls, serialized: NDArray[np.uint8], maps: NDArray[Any] | None) -> "VectorIndex":
-        return cls(
-            faiss.deserialize_index(serialized), None if maps is None else torch.tensor(maps)
-        )
+        done = 0
+
+        def read(count: int) -> bytes:  # `deserialize_index` would first copy all of it
+            nonlocal done
+            done += count
+            return serialized[done - count : done].tobytes()
+
+        index = faiss.read_index(faiss.PyCallbackIOReader(read))
+        return cls(index, None if maps is None else torch.tensor(maps))
 
     def arrays(self, column: str, made_for: int) -> dict[str, NDArray[Any]]:
         """What an index stores of this one, which was trained for `made_for` vectors."""

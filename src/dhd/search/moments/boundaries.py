@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 REACH = 4
@@ -123,10 +122,12 @@ def _cuts(changes: Array) -> Array:
     if len(changes) < 2 or changes.max() <= _LEAST_CUT:
         return cuts
     padded = np.concatenate([changes[1:2], changes, changes[-2:-1]])
+    smallest = changes  # of each `count` in a row
     for count in range(1, min(_MOST_CUTS_IN_A_ROW, len(changes)) + 1):
-        runs = sliding_window_view(padded, count + 2)
-        least = np.maximum(_CUT_RATIO * np.maximum(runs[:, 0], runs[:, -1]), _LEAST_CUT)
-        cuts |= np.convolve(runs[:, 1:-1].min(1) > least, np.ones(count)) > 0
+        around = np.maximum(padded[: -count - 1], padded[count + 1 :])
+        is_cut = smallest > np.maximum(_CUT_RATIO * around, _LEAST_CUT)
+        cuts |= np.convolve(is_cut, np.ones(count)) > 0
+        smallest = np.minimum(smallest[1:], smallest[:-1])
     return cuts
 
 
