@@ -178,12 +178,9 @@ def test_only_the_path_is_required(tmp_path):
         (CLEAN.replace("clips/a.mp4", "s3://bucket/a.mp4"), "row 2: .*URL"),
         (CLEAN.replace("clips/a.mp4", "D:\\clips\\a.mp4"), "row 2: .*Windows drive"),
         (CLEAN + "Total,1201,1203.25,,,,\n", "row 4: this is a row of totals"),
-        (
-            "path,verb\na.mp4,open\nb.mp4,открыть\n".encode("cp1251"),
-            "row 3: .*not UTF-8",
-        ),
-        ("path,noun\na.mp4,冰箱\n".encode("gbk"), "row 2: .*not UTF-8"),
-        (CLEAN.encode("utf-16")[:-1], "not readable as text"),
+        (CLEAN.encode("cp1252"), "row 3: .*not UTF-8"),
+        ("path,noun\na.mp4,dveře\n".encode("cp1250"), "row 2: .*not UTF-8"),
+        (CLEAN.encode("utf-16"), "row 1: .*not UTF-8"),
     ],
 )
 def test_bad_manifests_name_the_cause(tmp_path, text, message):

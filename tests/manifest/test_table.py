@@ -19,13 +19,6 @@ def test_any_text_survives_writing_and_reading(tmp_path_factory, suffix, cells):
     assert read_table(path, ["name"]).columns["text"] == cells
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_the_encodings_that_spreadsheets_save(tmp_path, caplog, encoding):
-    (path := tmp_path / "t.csv").write_bytes("name;text\r\na;Größe, 5 €\r\n".encode(encoding))
-    assert read_table(path, ["name"]).columns == {"name": ["a"], "text": ["Größe, 5 €"]}
-    assert ("Is 'Größe' read right?" in caplog.text) == (encoding == "cp1252")
-
-
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
 def test_a_file_name_in_another_encoding_is_refused_in_words(tmp_path, suffix):
     with pytest.raises(DhdError, match="whose name is not UTF-8"):

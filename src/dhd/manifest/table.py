@@ -10,8 +10,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import ftfy
-
 from dhd.base.errors import DhdError, did_you_mean, explained, some
 from dhd.base.files import replacing
 from dhd.base.progress import log
@@ -30,7 +28,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _OTHER_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".pkl", ".gz", ".zip")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_NOT_WESTERN = re.compile(r"[^\0-\x7f]{4}")  # no Western word has so many accents in a row
+
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _NULL = JsonText()
 
@@ -122,17 +120,14 @@ def read_text(path: Path) -> str:
         raise DhdError(f"{path} {cause}. Check the path.")
     if path.suffix.lower() in _OTHER_SUFFIXES:
         raise DhdError(f"{path}: dhd does not read {path.suffix} files. Save it as .csv or .xlsx.")
-    cure = "Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8' or .xlsx)."
-    content = path.read_bytes()
-    with explained(f"{path} is not readable as text", cure):
-        text, encoding = ftfy.guess_bytes(content)
-    if not encoding.startswith("utf"):  # a guess, which fits only Western European languages
-        if found := _NOT_WESTERN.search(text):
-            line = text.count("\n", 0, found.start()) + 1
-            raise DhdError(f"{path}, row {line}: the file's encoding is not UTF-8. {cure}")
-        word = next(word for word in re.split(r"[\t-\r ,;|]", text) if not word.isascii())
-        log.warning("%s is not UTF-8. Is %r read right? If not: %s", path, word, cure)
-    return text.removeprefix("\ufeff")
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DhdError(
+            f"{path}, row {line}: the file's encoding is not UTF-8. "
+            "Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8' or .xlsx)."
+        ) from error
 
 
 def read_json(path: Path) -> Any:
