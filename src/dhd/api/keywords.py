@@ -1,4 +1,4 @@
-"""Shows a search's `**options` as the keywords that they are, to `help()` and to editors."""
+"""Shows a function's `**options` as the keywords that they are, to `help()` and to editors."""
 
 import inspect
 from collections.abc import Callable
@@ -10,16 +10,23 @@ from dhd.search.request import SearchRequest
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def with_request_keywords(method: F) -> F:
-    """Spells out `**options` as `SearchRequest`'s fields, in the signature and the docstring."""
-    signature = inspect.signature(method)
-    parameters = {name: p for name, p in signature.parameters.items() if name != "options"}
-    new = [field for field in fields(SearchRequest) if field.name not in parameters]
-    parameters |= {f.name: inspect.signature(SearchRequest).parameters[f.name] for f in new}
-    method.__signature__ = signature.replace(parameters=[*parameters.values()])  # type: ignore
-    del method.__annotations__["options"]
-    method.__annotations__ |= {field.name: field.type for field in new}
-    described = "".join(f"    {field.name}: {field.metadata['help']}\n" for field in new)
-    lines = (inspect.getdoc(method) or "").splitlines(keepends=True)
-    method.__doc__ = "".join(line + described * ("**options:" in line) for line in lines)
-    return method
+def with_keywords(options: type[Any]) -> Callable[[F], F]:
+    """Spells out `**options` as a dataclass's fields, in the signature and the docstring."""
+
+    def spell_out(function: F) -> F:
+        signature, text = inspect.signature(function), inspect.getdoc(function) or ""
+        own = {name: p for name, p in signature.parameters.items() if name != "options"}
+        new = [p for name, p in inspect.signature(options).parameters.items() if name not in own]
+        function.__signature__ = signature.replace(parameters=[*own.values(), *new])  # type: ignore
+        del function.__annotations__["options"]
+        function.__annotations__ |= {p.name: p.annotation for p in new}
+        undescribed = (field for field in fields(options) if f"    {field.name}: " not in text)
+        described = "".join(f"    {f.name}: {f.metadata['help']}\n" for f in undescribed)
+        lines = text.splitlines(keepends=True)
+        function.__doc__ = "".join(line + described * ("**options:" in line) for line in lines)
+        return function
+
+    return spell_out
+
+
+with_request_keywords = with_keywords(SearchRequest)

@@ -3,21 +3,14 @@
 A step is stored as a clip of one frame, under its video's key plus `i`.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dhd.base.errors import DhdError
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
 DEFAULT_FPS = 1.0
-
-
-def check_fps(fps: float | None) -> None:
-    if fps is not None and not (isinstance(fps, int | float) and 0 < fps < math.inf):
-        raise DhdError(f"--fps must be a positive number, not {fps!r}.")
 
 
 def step_counts(seconds: NDArray[np.float64], fps: float) -> NDArray[np.int64]:

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from dhd.cli.common import PATH, device_option, json_option, print_json, rate
-from dhd.cli.extract import add_option, resize_option, take_prompts, text_options
+from dhd.cli.common import PATH, json_option, print_json
+from dhd.cli.extract import prompt_options, take_prompts
+from dhd.cli.field_options import extract_option
 
 
 @click.group()
@@ -107,42 +108,24 @@ def restore(path: Path, number: int | None) -> None:
 @click.argument("manifest", type=PATH)
 @click.argument("features", type=PATH, required=False)
 @click.option("-o", "--output", required=True, type=PATH, help="The cache to make.")
-@click.option(
-    "--fps",
-    type=rate,
-    metavar="RATE",
-    help="The arrays cover whole takes at this many features a second, such as 30 or 30/16.",
-)
+@extract_option("fps", "The arrays cover whole takes at this many features a second: 30 or 30/16.")
 @click.option("--timeline", is_flag=True, help="Keep the whole takes, to find moments in.")
-@add_option
-@click.option(
-    "--frames",
-    type=click.IntRange(1, 4096),
-    help="Frames to keep of each clip.  [default: all if equally many, else 8]",
-)
+@extract_option("add")
+@extract_option("frames", "Frames to keep of each clip. By default all if equally many, else 8.")
 @click.option("--key", metavar="NAME", help="Which array to take where there are several.")
-@click.option(
-    "--encoder",
-    metavar="NAME",
-    help="The encoder that made the features, if dhd can load it. Lets runs predict on new media.",
-)
-@resize_option
-@text_options
+@extract_option("encoder", "What made the features, if dhd can load it, to predict on new media.")
+@extract_option("resize")
+@extract_option("text_encoder")
+@prompt_options
 @click.option(
     "--aligned",
     is_flag=True,
     help="The features are in the space of --text-encoder, as CLIP's are in its text tower's.",
 )
-@device_option
+@extract_option("device")
 @json_option
 def import_(
-    manifest: Path,
-    features: Path | None,
-    output: Path,
-    frames: int | None,
-    key: str | None,
-    as_json: bool,
-    **options: Any,
+    manifest: Path, features: Path | None, output: Path, as_json: bool, **options: Any
 ) -> None:
     """Make a cache from .npy, .npz, .pt, .safetensors or HDF5 features.
 
@@ -152,7 +135,7 @@ def import_(
     from dhd.extract.imported.importer import import_features
     from dhd.extract.settings import Settings
 
-    prompts = take_prompts(options)
+    prompts, key, frames = take_prompts(options), options.pop("key"), options.pop("frames")
     settings = Settings(prompts=prompts, **options)
     import_features(manifest, features, output, settings, frames=frames, key=key)
     _print_info(output, as_json)

@@ -19,7 +19,7 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.search_options import search_option
+from dhd.cli.field_options import search_option
 
 FIGURE_TITLES = {
     "seen": "Seen",

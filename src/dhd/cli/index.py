@@ -14,7 +14,7 @@ from dhd.cli.common import (
     own_head_option,
     print_json,
 )
-from dhd.cli.search_options import search_option
+from dhd.cli.field_options import search_option
 
 
 @click.command()

@@ -18,7 +18,7 @@ from dhd.cli.common import (
     print_table,
     rate,
 )
-from dhd.cli.search_options import search_option
+from dhd.cli.field_options import search_option
 
 if TYPE_CHECKING:
     from dhd.api.run import Run

@@ -16,7 +16,7 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.search_options import search_options
+from dhd.cli.field_options import search_options
 from dhd.search.request import SearchRequest
 
 

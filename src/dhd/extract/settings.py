@@ -1,43 +1,28 @@
-"""The options of an extraction."""
+"""An extraction's options once they are checked, and those that a cache remembers."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from math import inf
+from typing import Any, get_args
 
 from dhd.base.errors import DhdError, check_choice, check_count
-from dhd.cache.steps import check_fps
 from dhd.encoders.choice import EncoderChoice
+from dhd.extract.options import Options, Precision
 from dhd.media.decoders import check_decoder
-from dhd.media.pool import TIMEOUT_SECONDS
 
 _REMEMBERED = ("decoder", "precision", "frame_folders")
 
-Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
-
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(EncoderChoice):
-    """The arguments of `build_cache`, which describes them. None leaves a choice open."""
-
-    decoder: str | None = None
-    device: str | None = None
-    precision: str | None = None
-    compile: bool = False
-    batch_size: int | None = None
-    workers: int | None = None
-    timeout: float = TIMEOUT_SECONDS
-    skip_missing: bool = False
-    frame_folders: bool | None = None
-    redo: tuple[str, ...] = ()
-    timeline: bool | None = None
-    fps: float | None = None
-    add: bool = False
+class Settings(Options, EncoderChoice):
+    """The options, together with the prompts and whether imported features are aligned."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_decoder(self.decoder or "av")
         if self.precision is not None:
             check_choice("precision", self.precision, get_args(Precision))
-        check_fps(self.fps)
+        if not (self.fps is None or (isinstance(self.fps, int | float) and 0 < self.fps < inf)):
+            raise DhdError(f"--fps must be a positive number, not {self.fps!r}.")
         check_count("batch_size", self.batch_size, 16384)
         check_count("workers", self.workers, 1024)
         if not self.timeout > 0:

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.base.device import choose_device
-from dhd.base.errors import DhdError, some
+from dhd.base.errors import DhdError, check_count, some
 from dhd.base.progress import progress
 from dhd.cache.layout import ROWS, existing_header
 from dhd.cache.reader import FeatureCache
 from dhd.cache.steps import end_slack, segment_steps
 from dhd.cache.text import texts_of
 from dhd.cache.writer import write_blocks, write_timelines
+from dhd.encoders.base import MAX_FRAMES
 from dhd.encoders.choice import DEFAULT_FRAMES
 from dhd.encoders.encoder_set import EncoderSet
 from dhd.encoders.identity import Identity
@@ -58,6 +59,7 @@ def import_features(
     With `settings.fps`, each array covers a whole take, which a timeline keeps and a cache of clips
     cuts by the rows' times.
     """
+    check_count("frames", frames, MAX_FRAMES)
     header = existing_header(output)
     joined = header if settings.add and header and (output / ROWS).exists() else None
     fps, is_timeline = settings.fps, bool(settings.timeline)
