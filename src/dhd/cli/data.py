@@ -1,6 +1,8 @@
 """`dhd data`: import, label, split and describe data sets."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,6 @@ def _checked_output(context: click.Context, option: click.Parameter, path: Path)
 
 
 _manifest_argument = click.argument("manifest", type=PATH)
-_source_argument = click.argument("source", type=PATH)
 _output_option = click.option(
     "-o",
     "--output",
@@ -41,51 +42,62 @@ def import_() -> None:
     """Write the manifest of a downloaded data set."""
 
 
-@import_.command()
-@_source_argument
-@_output_option
+def _importer(read: Callable[..., Any]) -> click.Command:
+    """The command that writes what `read` makes of SOURCE and of its own options."""
+
+    @import_.command()
+    @click.argument("source", type=PATH)
+    @_output_option
+    @json_option
+    @wraps(read)
+    def command(output: Path, as_json: bool, **options: Any) -> None:
+        from dhd.datasets.importers.common import write_imported
+
+        summary = write_imported(read(**options), output)
+        if as_json:
+            return print_json(summary)
+        splits = ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items())
+        click.echo(f"Wrote {output}: {summary['samples']:,} rows{splits and f' ({splits})'}.")
+        if left_out := summary["left_out"]:
+            print_table(["Left out", "Count"], [(why, f"{n:,}") for why, n in left_out.items()])
+
+    return command
+
+
+@_importer
 @click.option(
     "--lists",
     default="compositional-split-natural",
     show_default=True,
     help="The folder of pair lists in SOURCE.",
 )
-@json_option
-def czsl(source: Path, output: Path, lists: str, as_json: bool) -> None:
+def czsl(**options: Any) -> Any:
     """UT-Zappos, C-GQA or MIT-States, in the usual CZSL layout."""
     from dhd.datasets.importers.czsl import import_czsl
 
-    _finish_import(import_czsl(source, lists=lists), output, as_json)
+    return import_czsl(**options)
 
 
-@import_.command("sth-com")
-@_source_argument
-@_output_option
+@_importer
 @_media_option
-@json_option
-def sth_com(source: Path, output: Path, media: Path | None, as_json: bool) -> None:
+def sth_com(**options: Any) -> Any:
     """Sth-com. SOURCE holds its {train,val,test}_pairs.json."""
     from dhd.datasets.importers.sth_com import import_sth_com
 
-    _finish_import(import_sth_com(source, media=media), output, as_json)
+    return import_sth_com(**options)
 
 
-@import_.command()
-@_source_argument
-@_output_option
+@_importer
 @click.option("--annotations", type=PATH, help="The folder of EPIC_100_*.csv.  [default: SOURCE]")
 @_media_option
-@json_option
-def epic(output: Path, as_json: bool, **options: Any) -> None:
+def epic(**options: Any) -> Any:
     """EPIC-KITCHENS-100, or EK100-com if SOURCE holds its {train,val,test}_pairs.json."""
     from dhd.datasets.importers.epic import import_epic
 
-    _finish_import(import_epic(**options), output, as_json)
+    return import_epic(**options)
 
 
-@import_.command()
-@_source_argument
-@_output_option
+@_importer
 @click.option(
     "--window",
     "window_seconds",
@@ -100,12 +112,11 @@ def epic(output: Path, as_json: bool, **options: Any) -> None:
     metavar="NAME",
     help="Point at the ready-made features in features/NAME, for `dhd cache import`.",
 )
-@json_option
-def egoexo(output: Path, as_json: bool, **options: Any) -> None:
+def egoexo(**options: Any) -> Any:
     """Ego-Exo4D's atomic descriptions, as captioned clips to label and split."""
     from dhd.datasets.importers.egoexo import import_egoexo
 
-    _finish_import(import_egoexo(**options), output, as_json)
+    return import_egoexo(**options)
 
 
 @data.command()
@@ -197,18 +208,13 @@ def split(manifest: Path, output: Path, as_json: bool, **options: Any) -> None:
     from dhd.base.files import refuse_overwrite
     from dhd.datasets.splits import split_rows
     from dhd.datasets.statistics import describe
-    from dhd.manifest.read_write import (
-        pair_lists_named,
-        read_manifest_table,
-        rewrite_manifest,
-        rows_of,
-    )
+    from dhd.manifest import read_write
 
-    table = read_manifest_table(manifest)
-    refuse_overwrite([output], pair_lists_named(table))
-    rows = rows_of(table, replacing=("split",))
+    table = read_write.read_manifest_table(manifest)
+    refuse_overwrite([output], read_write.pair_lists_named(table))
+    rows = read_write.rows_of(table, replacing=("split",))
     splits = split_rows(rows, **options)
-    rewrite_manifest(table, output, {"split": splits})
+    read_write.rewrite_manifest(table, output, {"split": splits})
     _print_stats(describe(replace(rows, split=splits)), as_json)
 
 
@@ -240,21 +246,6 @@ def stats(
     _print_stats(description, as_json)
 
 
-def _finish_import(imported: Any, output: Path, as_json: bool) -> None:
-    from dhd.datasets.importers.common import write_imported
-
-    summary = write_imported(imported, output)
-    if as_json:
-        print_json(summary)
-        return
-    splits = ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items())
-    click.echo(f"Wrote {output}: {summary['samples']:,} rows{f' ({splits})' if splits else ''}.")
-    if summary["left_out"]:
-        print_table(
-            ["Left out", "Count"], [(why, f"{n:,}") for why, n in summary["left_out"].items()]
-        )
-
-
 def _print_stats(description: dict[str, Any], as_json: bool) -> None:
     for warning in description["warnings"]:
         click.echo(f"Warning: {warning}", err=True)
@@ -265,11 +256,8 @@ def _print_stats(description: dict[str, Any], as_json: bool) -> None:
         "{samples:,} samples, {conditions:,} conditions, {objects:,} objects, {pairs:,} pairs. "
         "{unlabelled:,} rows lack a label and {without_split:,} a split.".format(**description)
     )
-    for name, counts in (
-        ("split", description["splits"]),
-        (description["by"], description["groups"]),
-    ):
-        if counts:
+    for name, table in (("split", "splits"), (description["by"], "groups")):
+        if counts := description[table]:
             header = [name, *(key.replace("_", " ") for key in next(iter(counts.values())))]
             rows = [
                 [key or "(none)", *(f"{n:,}" for n in row.values())] for key, row in counts.items()

@@ -1,7 +1,7 @@
 """Groups of rows that must stay in one split: the same clip, event or column value."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from dhd.manifest.rows import Rows, normalize_label
 
@@ -36,22 +36,3 @@ def places_by_value(cells: Sequence[str]) -> defaultdict[str, list[int]]:
 
 def has_column(rows: Rows, name: str) -> bool:
     return normalize_label(name) in map(normalize_label, rows.extra)
-
-
-def connected_components(count: int, keyings: Iterable[Sequence[Hashable]]) -> list[int]:
-    """For each row, the first row that a chain of shared keys links it to."""
-    parent = list(range(count))
-
-    def root(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
-    for keys in keyings:
-        first: dict[Hashable, int] = {}
-        for row, key in enumerate(keys):
-            if key is not None and (other := first.setdefault(key, row)) != row:
-                low, high = sorted((root(row), root(other)))
-                parent[high] = low
-    return [root(row) for row in range(count)]

@@ -6,17 +6,18 @@ of its units are in val, or all in test.
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from scipy.cluster.hierarchy import DisjointSet
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import log
-from dhd.datasets.groups import EVENT, clip_keys, column_keys, connected_components, has_column
+from dhd.datasets.groups import EVENT, clip_keys, column_keys, has_column
 from dhd.manifest.rows import SPLITS, Rows
 
 Pair = tuple[str, str]
 
-TRAIN_SHARE = 0.48
 _UNSEEN_SHARE = 1 / 3  # of all pairs
 _HELD_OUT = {"val": 3 / 7, "test": 4 / 7}
 # Unseen pairs may fill this much of val and of test, so that seen accuracy can be measured too.
@@ -31,8 +32,8 @@ _MOST_FOR_TRAIN = 0.85  # of the seen pairs' spare samples
 class _Unit:
     """Rows that must go to the same split."""
 
-    rows: list[int] = field(default_factory=list)
-    pairs: list[Pair] = field(default_factory=list)
+    rows: list[int]
+    pairs: list[Pair]
     split: str = ""
 
 
@@ -41,29 +42,24 @@ def split_rows(
     *,
     seed: int = 0,
     group_by: Sequence[str] = (),
-    train_share: float = TRAIN_SHARE,
+    train_share: float = 0.48,
     drop_conflicts: bool = False,
 ) -> list[str]:
     """Each row's split. A row that lacks a label gets ""."""
     if not 0 < train_share < 1:
         raise DhdError(f"The train share is {train_share}. Give a number between 0 and 1.")
-    pair_of = {
-        row: pair
-        for row, pair in enumerate(zip(rows.condition, rows.object, strict=True))
-        if all(pair)
-    }
+    pairs = zip(rows.condition, rows.object, strict=True)
+    pair_of = {row: pair for row, pair in enumerate(pairs) if all(pair)}
     if not pair_of:
         raise DhdError(
             f"No row of {rows.source} has both a condition and an object. Add those columns; "
             "`dhd data label` makes them from captions."
         )
     keyings = [clip_keys(rows), *([column_keys(rows, EVENT)] if has_column(rows, EVENT) else [])]
-    events = connected_components(len(rows), keyings)
+    events = _units(pair_of, keyings)
     groups = [column_keys(rows, name) for name in group_by]
-    units = _units(
-        connected_components(len(rows), [events, *groups]) if groups else events, pair_of
-    )
-    event_counts = Counter(pair for _, pair in {(events[r], p) for r, p in pair_of.items()})
+    units = _units(pair_of, keyings + groups) if groups else events
+    event_counts = Counter(pair for event in events for pair in event.pairs)
     repeated = sorted(pair for pair, count in event_counts.items() if count > 1)
 
     generator = random.Random(seed)
@@ -73,7 +69,8 @@ def split_rows(
         for unit in units:
             if any(event_counts[pair] == 1 for pair in unit.pairs):
                 unit.split = "train"
-    wanted = _unseen_counts(len(event_counts), len(repeated))
+    unseen = min(round(len(event_counts) * _UNSEEN_SHARE), len(repeated))
+    wanted = {split: max(1, round(unseen * share)) for split, share in _HELD_OUT.items()}
     hold_out = _HoldOut(units, wanted, held_out_samples=(1 - train_share) * len(pair_of))
     hold_out.choose_pairs(repeated)
     if group_by:
@@ -106,26 +103,23 @@ def split_rows(
     return splits
 
 
-def _row_splits(units: list[_Unit], count: int) -> list[str]:
-    splits = [""] * count
-    for unit in units:
-        for row in unit.rows:
-            splits[row] = unit.split
-    return splits
-
-
-def _units(roots: list[int], pair_of: dict[int, Pair]) -> list[_Unit]:
-    units: defaultdict[int, _Unit] = defaultdict(_Unit)
+def _units(pair_of: dict[int, Pair], keyings: list[list[Hashable]]) -> list[_Unit]:
+    """The labelled rows, joined wherever a chain of shared keys links them."""
+    linked = DisjointSet(range(len(keyings[0])))
+    for keys in keyings:
+        first: dict[Hashable, int] = {}
+        for row, key in enumerate(keys):
+            if key is not None and first.setdefault(key, row) != row:
+                linked.merge(first[key], row)
+    members = defaultdict(list)
     for row in pair_of:
-        units[roots[row]].rows.append(row)
-    for unit in units.values():
-        unit.pairs = list({pair_of[row]: None for row in unit.rows})
-    return list(units.values())
+        members[linked[row]].append(row)
+    return [_Unit(rows, list({pair_of[row]: None for row in rows})) for rows in members.values()]
 
 
-def _unseen_counts(pairs: int, eligible: int) -> dict[str, int]:
-    unseen = min(round(pairs * _UNSEEN_SHARE), eligible)
-    return {split: max(1, round(unseen * share)) for split, share in _HELD_OUT.items()}
+def _row_splits(units: list[_Unit], count: int) -> list[str]:
+    split_of = {row: unit.split for unit in units for row in unit.rows}
+    return [split_of.get(row, "") for row in range(count)]
 
 
 def _primitives(pair: Pair) -> tuple[Pair, Pair]:

@@ -54,8 +54,7 @@ def plot_long_tail(rows: Rows, path: Path) -> None:
     if not pairs:
         raise DhdError(f"{rows.source} has no labels to plot. `dhd data label` makes them.")
     figure = Figure(figsize=(12, 3.6), layout="constrained")
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise DhdError(f"Cannot draw a plot as {path.name}. End its name in .png, .svg or .pdf.")
     tallies = {
         "conditions": Counter(condition for condition, _ in pairs),
@@ -70,15 +69,8 @@ def plot_long_tail(rows: Rows, path: Path) -> None:
         axes.set_ylim(0.5, ranked[0][1] * 2)
         axes.xaxis.get_major_locator().set_params(integer=True)
         top = "\n".join(f"{name[:32]}: {count:,}" for name, count in ranked[:5])
-        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8}
-        axes.text(
-            *(0.97, 0.95, top),
-            transform=axes.transAxes,
-            ha="right",
-            va="top",
-            bbox=box,
-            parse_math=False,
-        )
+        text = axes.text(0.97, 0.95, top, transform=axes.transAxes, parse_math=False)
+        text.set(ha="right", va="top", bbox={"color": "white", "linewidth": 0, "alpha": 0.8})
     with replacing(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=120)
 
@@ -118,13 +110,11 @@ def _media_leaks(rows: Rows, group_by: Sequence[str]) -> list[str]:
     keyings = {"clips": clip_keys(rows)}
     for name in [EVENT] * has_column(rows, EVENT) + list(group_by):
         keyings[f"values of {name!r}"] = column_keys(rows, name)
-    leaks = []
-    for kind, keys in keyings.items():
-        if crossings := _crossings(keys, rows.split):
-            leaks.append(
-                f"{len(crossings):,} {kind} are in more than one split, "
-                f"such as in {_both(rows, *crossings[0])}."
-            )
+    leaks = [
+        f"{len(found):,} {kind} are in more than one split, such as in {_both(rows, *found[0])}."
+        for kind, keys in keyings.items()
+        if (found := _crossings(keys, rows.split))
+    ]
     if overlaps := _overlaps(rows):
         leaks.append(
             f"{len(overlaps):,} clips overlap in time with a clip of another split, such as in "

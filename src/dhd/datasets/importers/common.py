@@ -1,11 +1,13 @@
-"""The result of an importer, and writing it as a manifest."""
+"""What importers share: finding a download's files, and writing its rows as a manifest."""
 
+import os
 from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dhd.base.errors import DhdError
+from dhd.base.errors import DhdError, some
 from dhd.base.files import refuse_overwrite
 from dhd.base.progress import log
 from dhd.manifest.paths import folder_of, path_cell
@@ -24,6 +26,16 @@ class ImportedDataset:
     left_out: Counter[str] = field(default_factory=Counter)
     """How many annotations gave no row, by reason."""
     pairs: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    _listings: dict[Path, set[str]] = field(default_factory=dict)
+
+    def media_at(self, places: Sequence[Path]) -> Path:
+        """The first of `places` that exists, or else the first. Each folder is listed once."""
+        for place in places:
+            if (folder := place.parent) not in self._listings:
+                self._listings[folder] = {path.name for path in folder.glob("*")}
+            if place.name in self._listings[folder]:
+                return place
+        return places[0]
 
 
 def write_imported(imported: ImportedDataset, output: Path) -> dict[str, Any]:
@@ -55,3 +67,34 @@ def write_imported(imported: ImportedDataset, output: Path) -> dict[str, Any]:
         "left_out": dict(imported.left_out.most_common()),
         "missing_media": len(missing),
     }
+
+
+def existing_folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise DhdError(f"{path} is not a folder. Give the folder that holds the data set.")
+    return path.resolve()
+
+
+def find_folder(
+    source: Path, names: Collection[str], accept: Callable[[Path], bool] = lambda folder: True
+) -> Path | None:
+    """The folder that holds one of the files `names`: `source`, or the nearest one below it."""
+    level = [existing_folder(source)]
+    for _ in range(4):
+        found = [f for f in level if any((f / name).is_file() for name in names) and accept(f)]
+        if len(found) > 1:
+            raise DhdError(
+                f"{source} has annotations in several folders: {some(list(map(str, found)))}. "
+                "Give the one that you mean."
+            )
+        if found:
+            return found[0]
+        level = [
+            Path(entry.path)
+            for folder in level
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name)
+            # Numbered folders are frames, and there are 220,000 of them.
+            if entry.is_dir() and not entry.name.isdigit() and not entry.name.startswith(".")
+            if os.access(entry.path, os.R_OK)
+        ]
+    return None

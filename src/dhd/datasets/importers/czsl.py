@@ -4,15 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from dhd.base.errors import DhdError
-from dhd.datasets.importers.common import ImportedDataset
-from dhd.datasets.importers.locate import existing_folder, media_finder
+from dhd.datasets.importers.common import ImportedDataset, existing_folder
 from dhd.manifest.lists import read_pairs, spaced
 from dhd.manifest.rows import SPLITS, normalize_label
 
 _KEYS = ("image", "attr", "obj", "set")
 
 
-def import_czsl(source: Path, *, lists: str = "compositional-split-natural") -> ImportedDataset:
+def import_czsl(source: Path, lists: str) -> ImportedDataset:
     source = existing_folder(source)
     metadata = source / f"metadata_{lists}.t7"
     pair_files = {split: source / lists / f"{split}_pairs.txt" for split in SPLITS}
@@ -25,10 +24,10 @@ def import_czsl(source: Path, *, lists: str = "compositional-split-natural") -> 
             )
     imported = ImportedDataset(inputs, pairs={s: read_pairs(pair_files[s]) for s in SPLITS})
     listed = {split: set(pairs) for split, pairs in imported.pairs.items()}
-    first_existing = media_finder()
     for entry in _read_metadata(metadata):
         image, attr, obj, split = (str(entry[key]) for key in _KEYS)
-        pair = (normalize_label(spaced(attr)), normalize_label(spaced(obj)))
+        labels = {"condition": spaced(attr), "object": spaced(obj)}
+        pair = tuple(map(normalize_label, labels.values()))
         if "NA" in (attr, split):
             imported.left_out["attribute or set is NA"] += 1
         elif split not in SPLITS:
@@ -38,15 +37,8 @@ def import_czsl(source: Path, *, lists: str = "compositional-split-natural") -> 
         elif pair not in listed[split] and pair not in listed["train"]:
             imported.left_out["pair is listed only as unseen in another split"] += 1
         else:
-            places = _places(source, image, entry.get("_image"))
-            imported.samples.append(
-                {
-                    "path": first_existing(places) or places[0],
-                    "condition": spaced(attr),
-                    "object": spaced(obj),
-                    "split": split,
-                }
-            )
+            path = imported.media_at(_places(source, image, entry.get("_image")))
+            imported.samples.append({"path": path, **labels, "split": split})
     return imported
 
 
