@@ -1,9 +1,50 @@
 """Clause boundaries, negation and distant particles, for which both labellers use word order."""
 
+from functools import cached_property
+
 from dhd.datasets.captions import grammar, lexicon
 from dhd.datasets.captions.sentences import Sentence
 
 _JOINERS = (grammar.CONJUNCTIONS | {",", ".", "instead"}) - {"or", "that"}
+
+
+class Words:
+    """A sentence that gives a full stop for any index out of range."""
+
+    def __init__(self, words: Sentence) -> None:
+        self.words = words
+
+    def __getitem__(self, index: int) -> str:
+        return self.words[index] if 0 <= index < len(self.words) else "."
+
+    def skip_adverbs(self, index: int) -> int:
+        while lexicon.is_adverb(self[index]) or self[index] == "then":
+            index += 1
+        return index
+
+    @cached_property
+    def negated(self) -> set[int]:
+        """The indexes from each negator to the end of its clause."""
+        negated = set()
+        first = None
+        for index, word in enumerate(self.words):
+            after = self[index + 1]
+            is_negator = word in grammar.NEGATORS and after not in ("only", "just")
+            if is_negator or (lexicon.verb_lemma(word), after) in grammar.NEGATING_PHRASES:
+                first = index
+            elif first is not None and word in _JOINERS:
+                # "does not open the box and take the cup" negates both verbs.
+                shares_negator = lexicon.is_base_verb(after)
+                has_auxiliary = self[first - 1] in grammar.AUXILIARIES
+                if not (word in ("and", ",") and shares_negator and has_auxiliary):
+                    first = None
+            elif first is not None and index > first + 1 and self[first - 1] in grammar.BE:
+                # "a man who is not looking drops the cup"
+                is_main_verb = lexicon.is_third_person(word) and after in grammar.ARTICLES
+                first = None if is_main_verb else first
+            if first is not None:
+                negated.add(index)
+        return negated
 
 
 def separate_clauses(words: Sentence) -> Sentence:
@@ -14,9 +55,8 @@ def separate_clauses(words: Sentence) -> Sentence:
     for index, word in enumerate(words):
         before = words[index - 1] if index else "."
         if not verb:
-            has_subject = before in grammar.SUBJECT_PRONOUNS or before in grammar.PEOPLE
             finite = lexicon.is_third_person(word) and not lexicon.is_function_word(before)
-            if finite or (has_subject and lexicon.is_verb(word)):
+            if finite or (before in grammar.SUBJECTS and lexicon.is_verb(word)):
                 verb = "" if lexicon.ends_subject(padded[index : index + 3]) else word
         elif verb in grammar.BE and lexicon.is_gerund(word):
             verb = word
@@ -30,9 +70,8 @@ def separate_clauses(words: Sentence) -> Sentence:
 def _begins_clause(verb: str, head: list[str], word: str, after: str, further: str) -> bool:
     """Is `word` a second verb in the form of the first, and not the end of a compound noun?"""
     before, lemma = head[-1], lexicon.verb_lemma(word)
-    if before not in ("it", "them", *grammar.PARTICLES) and (
-        lexicon.is_descriptive(before) or before in (*grammar.PEOPLE, *grammar.AUXILIARIES)
-    ):
+    is_unfinished = lexicon.is_descriptive(before) or before in grammar.PEOPLE | grammar.AUXILIARIES
+    if is_unfinished and before not in ("it", "them", *grammar.PARTICLES):
         return False
     if not lexicon.is_verb(word) or verb in grammar.AUXILIARIES:
         return False
@@ -60,55 +99,25 @@ def _begins_clause(verb: str, head: list[str], word: str, after: str, further: s
     return lexicon.verb_lemma(after) == after and lexicon.is_noun(after) and after != "next"
 
 
-def negated_words(words: Sentence) -> set[int]:
-    """The indexes from each negator to the end of its clause."""
-    padded = (*words, ".", ".")
-    negated = set()
-    first = None
-    for index, word in enumerate(words):
-        after = padded[index + 1]
-        if (word in grammar.NEGATORS and after not in ("only", "just")) or (
-            (lexicon.verb_lemma(word), after) in grammar.NEGATING_PHRASES
-        ):
-            first = index
-        elif first is not None and word in _JOINERS:
-            # "does not open the box and take the cup" negates both verbs.
-            shares_negator = lexicon.is_verb(after) and lexicon.verb_lemma(after) == after
-            has_auxiliary = first > 0 and words[first - 1] in grammar.AUXILIARIES
-            if not (word in ("and", ",") and shares_negator and has_auxiliary):
-                first = None
-        elif first is not None and index > first + 1 and words[first - 1] in grammar.BE:
-            # "a man who is not looking drops the cup"
-            is_main_verb = lexicon.is_third_person(word) and after in grammar.ARTICLES
-            first = None if is_main_verb else first
-        if first is not None:
-            negated.add(index)
-    return negated
-
-
-def distant_particle(words: Sentence, verb: int, start: int) -> str:
+def distant_particle(words: Words, verb: int, start: int) -> str:
     """The particle of "switches the fan by the window on". The object's head ends at `start`."""
-    lemma, padded = lexicon.verb_lemma(words[verb]), (*words, ".", ".")
+    lemma = lexicon.verb_lemma(words[verb])
     usual = [p for p, verbs in grammar.SEPARABLE_VERBS.items() if lemma in verbs]
     after_a_verb = False
-    for index in range(start, len(words)):
-        before, word, after = padded[index - 1 : index + 2]
-        if word in _JOINERS or (word == "to" and lexicon.is_infinitive(*padded[index + 1 :][:2])):
+    for index in range(start, len(words.words)):
+        before, word, after, further = (words[index + step] for step in range(-1, 3))
+        back_and_forth = after == "and" and further in (*grammar.PARTICLES, "forth")
+        is_purpose = word == "to" and lexicon.is_infinitive(after, further)
+        if word in _JOINERS or is_purpose or back_and_forth:
             break
         ends_clause = after in (*_JOINERS, "with", "using", "to") or lexicon.is_adverb(after)
         if word in usual and after in grammar.PREPOSITIONS:
             ends_clause = ends_clause or (word in grammar.PARTICLES and after != "of")
         is_noun = before in grammar.ARTICLES or before in ("upside", "to", "from", "in")
-        back_and_forth = after == "and" and padded[index + 2] in (*grammar.PARTICLES, "forth")
-        if back_and_forth:
-            break
-        if ends_clause and not is_noun and not (word == "back" and after in usual):
-            # In "picks the towel that fell down", the particle is the other verb's.
-            possible = word in grammar.PARTICLES or lemma in grammar.PARTICLES_OF_SOME_VERBS.get(
-                word, ()
-            )
-            if word in usual or (possible and not after_a_verb):
-                return word
+        # In "picks the towel that fell down", the particle is the other verb's.
+        fits = word in usual or (grammar.is_particle(word, lemma) and not after_a_verb)
+        if fits and ends_clause and not is_noun and not (word == "back" and after in usual):
+            return word
         after_a_verb |= word in ("that", "with", *grammar.PRONOUNS, *grammar.AUXILIARIES)
         after_a_verb |= lexicon.is_gerund(word) or lexicon.is_participle(word)
     return ""

@@ -19,6 +19,7 @@ PEOPLE = _words(
     "man woman person lady boy girl child kid guy men women people player coach instructor "
     "teacher student chef mechanic climber dancer partner wearer user worker robot nurse doctor"
 )
+SUBJECTS = SUBJECT_PRONOUNS | PEOPLE
 BE = _words("is are was were am be been being")
 AUXILIARIES = BE | _words("has have had does do did will would can could should may might must")
 CONJUNCTIONS = _words(
@@ -153,3 +154,7 @@ DESCRIBING = _words(
     "steady tight straight shut"
 )
 """Words that describe an object and do not name it, although most of them are nouns too."""
+
+
+def is_particle(word: str, verb_lemma: str) -> bool:
+    return word in PARTICLES or verb_lemma in PARTICLES_OF_SOME_VERBS.get(word, ())

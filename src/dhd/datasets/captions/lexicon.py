@@ -54,9 +54,8 @@ def is_derived(word: str) -> bool:
     def is_stem(part: str) -> bool:
         return len(part) > 2 and part not in _FUNCTION_WORDS and bool(_lemmas(part))
 
-    if any(
-        word.startswith(p) and len(word) > len(p) + 3 and is_stem(word[len(p) :]) for p in _PREFIXES
-    ):
+    rests = (word.removeprefix(prefix) for prefix in _PREFIXES if word.startswith(prefix))
+    if any(len(rest) > 3 and is_stem(rest) for rest in rests):
         return True
     tool = word.removesuffix("s")
     if tool.endswith("er") and len(tool) > 5 and (is_verb(tool[:-2]) or is_stem(tool[:-1])):
@@ -141,14 +140,17 @@ def is_noun(word: str) -> bool:
     return "NOUN" in _lemmas(word) or not _lemmas(word)
 
 
+def is_base_verb(word: str) -> bool:
+    return is_verb(word) and verb_lemma(word) == word
+
+
 def is_third_person(word: str) -> bool:
     return word.endswith("s") and is_verb(word) and verb_lemma(word) != word
 
 
 def is_infinitive(word: str, after: str) -> bool:
     """After "to", is it a verb, as in "to open the", rather than a place?"""
-    is_base = is_verb(word) and verb_lemma(word) == word
-    return is_base and (after in grammar.DETERMINERS or after in grammar.PARTICLES)
+    return is_base_verb(word) and (after in grammar.DETERMINERS or after in grammar.PARTICLES)
 
 
 def is_amount(word: str, after_of: str) -> bool:

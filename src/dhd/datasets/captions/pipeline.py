@@ -1,6 +1,6 @@
 """`dhd data label`: write a labelled manifest, a review file and the spelling corrections."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -120,8 +120,7 @@ def label_manifest(
             raise DhdError(f"{path} was changed meanwhile, and is left as it is. Run this again.")
     rewrite_manifest(table, output, {"condition": conditions, "object": objects, STATUS: statuses})
     write_review(own_file, listed, proposals, edited)
-    header = ("word", "correction", "samples", "example")
-    write_table(spelling_file, header, corrections)
+    write_table(spelling_file, ("word", "correction", "samples", "example"), corrections)
     summary = {
         "manifest": str(output),
         "samples": len(texts),
@@ -182,12 +181,9 @@ def _checked_decisions(review: Table, captions: set[str]) -> dict[str, tuple[str
 def _corrections(
     results: dict[str, CaptionLabels], samples: Counter[str]
 ) -> list[tuple[str, str, int, str]]:
-    counts: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
+    texts_with = defaultdict(list)
     for text, result in results.items():
         for correction in result.corrections:
-            counts[correction] += samples[text]
-            examples.setdefault(correction, text)
-    return [
-        (*correction, count, examples[correction]) for correction, count in counts.most_common()
-    ]
+            texts_with[correction].append(text)
+    rows = [(*fix, sum(samples[t] for t in texts), texts[0]) for fix, texts in texts_with.items()]
+    return sorted(rows, key=lambda row: -row[2])

@@ -3,32 +3,16 @@
 from itertools import chain
 
 from dhd.datasets.captions import grammar, lexicon
-from dhd.datasets.captions.clauses import distant_particle, negated_words
+from dhd.datasets.captions.clauses import Words, distant_particle
 from dhd.datasets.captions.labels import NO_LABEL, Label, make_label, takes_preposition
 from dhd.datasets.captions.sentences import Sentence
 
 _NEXT_CLAUSE = ("and", "but", "then", "while", "before", "after", ",", ".")
 
 
-class _Words:
-    """A sentence that gives a full stop for any index out of range."""
-
-    def __init__(self, words: Sentence) -> None:
-        self.words = words
-        self.negated = negated_words(words)
-
-    def __getitem__(self, index: int) -> str:
-        return self.words[index] if 0 <= index < len(self.words) else "."
-
-    def skip_adverbs(self, index: int) -> int:
-        while lexicon.is_adverb(self[index]) or self[index] == "then":
-            index += 1
-        return index
-
-
 def label_by_rules(sentence: Sentence) -> Label:
     """The first verb that has an object, and that object."""
-    words = _Words(sentence)
+    words = Words(sentence)
     verb = _first_verb(words)
     if verb is None:
         return NO_LABEL
@@ -39,18 +23,16 @@ def label_by_rules(sentence: Sentence) -> Label:
         return make_label(words[verb], particle, subject) if subject else NO_LABEL
     while verb is not None:
         verb, _ = _main_verb(words, verb)
-        if (label := _label_at(words, verb)) != NO_LABEL:
+        if any(label := _label_at(words, verb)):
             return label
         verb = _next_verb(words, verb)
     return NO_LABEL
 
 
-def _first_verb(words: _Words) -> int | None:
+def _first_verb(words: Words) -> int | None:
     places = range(len(words.words))
     for index in places:
         verb = words.skip_adverbs(index + 1)
-        if words[verb] in grammar.AUXILIARIES and words[index] in grammar.SUBJECT_PRONOUNS:
-            return verb
         if words[index] in grammar.SUBJECT_PRONOUNS and lexicon.could_be_verb(words[verb]):
             return verb
         if words[index] in grammar.PEOPLE and lexicon.is_verb(words[verb]):
@@ -69,14 +51,14 @@ def _first_verb(words: _Words) -> int | None:
     return next(chain(sure, finite, gerunds), None)
 
 
-def _phrase_before(words: _Words, verb: int) -> list[str]:
+def _phrase_before(words: Words, verb: int) -> list[str]:
     start = verb
     while not lexicon.is_function_word(words[start - 1]):
         start -= 1
     return list(words.words[start:verb])
 
 
-def _main_verb(words: _Words, verb: int) -> tuple[int, bool]:
+def _main_verb(words: Words, verb: int) -> tuple[int, bool]:
     """Move past "is", "continues" and "tries to". Also says whether the verb is passive."""
     passive = False
     while True:
@@ -94,7 +76,7 @@ def _main_verb(words: _Words, verb: int) -> tuple[int, bool]:
             return verb, passive
 
 
-def _next_verb(words: _Words, verb: int) -> int | None:
+def _next_verb(words: Words, verb: int) -> int | None:
     for index in range(verb + 1, len(words.words)):
         after = words.skip_adverbs(index + 1)
         if words[index] in grammar.SUBJECT_PRONOUNS and lexicon.is_verb(words[after]):
@@ -106,7 +88,7 @@ def _next_verb(words: _Words, verb: int) -> int | None:
     return None
 
 
-def _is_next_verb(words: _Words, verb: int, index: int) -> bool:
+def _is_next_verb(words: Words, verb: int, index: int) -> bool:
     """Tell "walks in and opens it" from "looks at the cups and plates"."""
     follows = words[index + 1]
     if not lexicon.is_verb(words[index]):
@@ -116,7 +98,7 @@ def _is_next_verb(words: _Words, verb: int, index: int) -> bool:
     return lexicon.is_third_person(words[index]) and not lexicon.is_function_word(follows)
 
 
-def _label_at(words: _Words, verb: int) -> Label:
+def _label_at(words: Words, verb: int) -> Label:
     if verb in words.negated:
         return NO_LABEL
     lemma = lexicon.verb_lemma(words[verb])
@@ -152,13 +134,13 @@ def _label_at(words: _Words, verb: int) -> Label:
     if lemma == "use":  # "uses a wrench to tighten the nut" is about the nut
         purposes = (i + 1 for i in range(end, len(words.words)) if words[i] == "to")
         purpose = next((i for i in purposes if lexicon.is_infinitive(words[i], words[i + 1])), None)
-        if purpose and (label := _label_at(words, purpose)) != NO_LABEL:
+        if purpose and any(label := _label_at(words, purpose)):
             return label
     particle = particle or _late_particle(words, lemma, end)
-    return make_label(words[verb], particle or distant_particle(words.words, verb, end), phrase)
+    return make_label(words[verb], particle or distant_particle(words, verb, end), phrase)
 
 
-def _adds_ingredient(words: _Words, lemma: str, index: int) -> bool:
+def _adds_ingredient(words: Words, lemma: str, index: int) -> bool:
     """Tell "pours in the milk" from "pours in the pan"."""
     if lemma not in grammar.ADDING_VERBS.get(words[index], ()):
         return False
@@ -166,7 +148,7 @@ def _adds_ingredient(words: _Words, lemma: str, index: int) -> bool:
     return bool(phrase) and lexicon.noun_lemma(phrase[-1]) not in grammar.CONTAINERS
 
 
-def _noun_phrase(words: _Words, index: int) -> tuple[list[str], int]:
+def _noun_phrase(words: Words, index: int) -> tuple[list[str], int]:
     """The words of the noun phrase that starts at `index`, up to its head, and where it ends."""
     phrase: list[str] = []
     while True:
@@ -210,14 +192,14 @@ def _ends_phrase(noun: str, word: str, after: str) -> bool:
     return last and lexicon.is_descriptive(word) and not lexicon.is_gerund(noun)  # "wipes it dry"
 
 
-def _late_particle(words: _Words, lemma: str, index: int) -> str:
+def _late_particle(words: Words, lemma: str, index: int) -> str:
     """The particle of "picks the knife up", but not the preposition of "rolls it up the ramp"."""
     word, after = words[index], words[index + 1]
     if word == "back" and after in grammar.PARTICLES:
         return _late_particle(words, lemma, index + 1) or word
     if word in grammar.PARTICLES_OF_SOME_VERBS and after in (".", "with", "using"):
         return word
-    if word not in grammar.PARTICLES and lemma not in grammar.PARTICLES_OF_SOME_VERBS.get(word, ()):
+    if not grammar.is_particle(word, lemma):
         return ""
     if after == "and" and words[index + 2] in ("down", "up", "forth", "out", "off"):
         return ""

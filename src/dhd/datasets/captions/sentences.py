@@ -17,6 +17,7 @@ _NEGATION = re.compile(
 _CONTRACTED = {"ca": "can", "wo": "will"}
 _WORD = re.compile(r"\d+(?:[./]\d+)+|[^\W_]+(?:-[^\W_]+)*|'s\b|[,.;:!?&/]")
 _CLAUSE_OPENERS = grammar.CONJUNCTIONS | {",", "."}
+_OPENERS = ("and", "then", "to", "finally", "please", ",")
 _SPELLED_OUT = {"&": "and", "/": "or", ";": ".", "!": ".", "?": ".", ":": ","}
 
 
@@ -35,11 +36,8 @@ def tokenize(caption: str) -> Sentence:
             continue
         if is_letter and before in grammar.PEOPLE:
             no_article = after in (*grammar.ARTICLES, *grammar.AUXILIARIES, "and", "'s", ",", ".")
-            if (
-                word not in "ai"
-                or no_article
-                or (word != written and after in grammar.PREPOSITIONS)
-            ):
+            is_name = word != written and after in grammar.PREPOSITIONS  # "man A in the kitchen"
+            if word not in "ai" or no_article or is_name:
                 if len(plain) < 2 or plain[-2] not in grammar.ARTICLES:
                     plain.insert(-1, "the")
                 continue
@@ -80,9 +78,8 @@ def _lettered_subject(before: list[str], letter: str, following: list[str]) -> i
         found = lexicon.is_third_person(verb) and (after in grammar.ARTICLES or not has_verb)
     else:
         has_object = lexicon.could_be_verb(verb) and after in grammar.ARTICLES
-        found = has_object or (
-            lexicon.is_verb(verb) and (verb.endswith(("s", "ed")) or not has_verb)
-        )
+        is_finite = lexicon.is_verb(verb) and (verb.endswith(("s", "ed")) or not has_verb)
+        found = has_object or is_finite
     return len(subject) if found else 0
 
 
@@ -93,12 +90,8 @@ def _is_gerund_name(before: list[str], after: str) -> bool:
     opener = lexicon.verb_lemma(before[-2])
     if opener in grammar.PARTICLES or opener in grammar.ARTICLES:
         return True
-    return lexicon.is_verb(opener) and opener not in (
-        *grammar.PHASE_VERBS,
-        *grammar.PEOPLE,
-        "be",
-        "still",
-    )
+    before_verbs = (*grammar.PHASE_VERBS, *grammar.PEOPLE, "be", "still")
+    return lexicon.is_verb(opener) and opener not in before_verbs
 
 
 def with_subject(words: Sentence) -> Sentence:
@@ -116,18 +109,14 @@ def with_subject(words: Sentence) -> Sentence:
     return ("he" if lexicon.verb_lemma(rest[0]) != rest[0] else "they", *rest)
 
 
-_OPENERS = ("and", "then", "to", "finally", "please", ",")
-
-
 def _has_subject(words: Sentence) -> bool:
     first, second, third = (*words, "", "")[:3]
     if first in grammar.PEOPLE or not lexicon.could_be_verb(first) or second in ("'s", *grammar.BE):
         return True
     if lexicon.is_gerund(first) and not {"he", "she", ","}.isdisjoint(words):
-        return any(word in grammar.SUBJECT_PRONOUNS or word in grammar.PEOPLE for word in words)
-    if lexicon.is_third_person(second) and (
-        third in grammar.ARTICLES or not lexicon.is_verb(first)
-    ):
+        return not grammar.SUBJECTS.isdisjoint(words)
+    is_noun = third in grammar.ARTICLES or not lexicon.is_verb(first)
+    if is_noun and lexicon.is_third_person(second):
         return True  # "dog chases the ball"
     if lexicon.ends_subject(words[1:4]):
         return True  # "left hand holds the cup"

@@ -9,6 +9,8 @@ from string import ascii_lowercase
 from dhd.datasets.captions import grammar, lexicon
 from dhd.datasets.captions.sentences import Sentence
 
+_Bigram = tuple[str, str]
+
 _KEYS = {
     letter: (row, column + row / 2)
     for row, letters in enumerate(("qwertyuiop", "asdfghjkl", "zxcvbnm"))
@@ -34,11 +36,8 @@ def find_corrections(sentences: Sequence[Sentence], keep: Collection[str] = ()) 
         for before, word, after in zip(("", *words), words, (*words[1:], ""), strict=False):
             if word in suspects:
                 contexts[word].append((before, after))
-    corrections = {}
-    for word in sorted(suspects):
-        if best := _best_correction(word, contexts[word][:20], counts, bigrams):
-            corrections[word] = best
-    return corrections
+    best = {w: _best_correction(w, contexts[w][:20], counts, bigrams) for w in sorted(suspects)}
+    return {word: correction for word, correction in best.items() if correction}
 
 
 def is_unknown(word: str) -> bool:
@@ -49,16 +48,12 @@ def is_unknown(word: str) -> bool:
 
 def is_sure_correction(word: str, correction: str) -> bool:
     """Swapped letters, or a double one typed once. Other edits often lead to a rare real word."""
-    return sorted(word) == sorted(correction) or any(
-        word[: i + 1] + word[i:] == correction for i in range(len(word))
-    )
+    doubled = (word[: i + 1] + word[i:] for i in range(len(word)))
+    return sorted(word) == sorted(correction) or correction in doubled
 
 
 def _best_correction(
-    word: str,
-    contexts: list[tuple[str, str]],
-    counts: Counter[str],
-    bigrams: Counter[tuple[str, str]],
+    word: str, contexts: list[_Bigram], counts: Counter[str], bigrams: Counter[_Bigram]
 ) -> str | None:
     dictionary = lexicon.frequencies()
     as_verb = 2 * sum(_is_verb_place(*context) for context in contexts) > len(contexts)
@@ -74,9 +69,8 @@ def _best_correction(
         # The word may be real and rare. It takes more to overrule one that recurs, or that is
         # made of real words, unless the typo is one of the likeliest ("skilet" is no ski + let).
         if (derived and likelihood < _DOUBLING) or counts[word] > 2:
-            convincing = (
-                counts[other] >= _FAR_MORE * counts[word] and beside and likelihood > _ANY_KEY
-            )
+            outnumbers = counts[other] >= _FAR_MORE * counts[word]
+            convincing = outnumbers and beside and likelihood > _ANY_KEY
         elif counts[other] >= counts[word] and beside:
             convincing = likelihood > _ANY_KEY or as_verb or (len(word) > 4 and counts[other] > 2)
         elif as_verb:
@@ -103,21 +97,15 @@ def _is_plain_typo(word: str, other: str, likelihood: float) -> bool:
     """Judge by the dictionary alone. Short words and endings have many real neighbours."""
     in_the_ending = other.startswith(word[:-1]) and likelihood != _DOUBLING and other != word + "s"
     shortest = 5 if likelihood >= _OMISSION else 6 if likelihood >= _NEARBY_KEY else 7
-    if (
-        likelihood <= _ANY_KEY
-        or len(word) < shortest
-        or in_the_ending
-        or not lexicon.is_inflected(other)
-    ):
+    if likelihood <= _ANY_KEY or len(word) < shortest or in_the_ending:
         return False
     telling = len(word) >= 7 or (len(word) == 6 and likelihood == _DOUBLING)
     needed = _COMMON if telling or sorted(word) == sorted(other) else _VERY_COMMON
-    return lexicon.frequencies().get(other, 0) >= needed
+    return lexicon.is_inflected(other) and lexicon.frequencies().get(other, 0) >= needed
 
 
 def _is_verb_place(before: str, after: str) -> bool:
-    subject = before in grammar.SUBJECT_PRONOUNS or before in grammar.PEOPLE
-    return subject or (not before and not lexicon.is_third_person(after))
+    return before in grammar.SUBJECTS or (not before and not lexicon.is_third_person(after))
 
 
 def _one_edit_away(word: str) -> Iterator[tuple[str, float]]:
@@ -131,9 +119,8 @@ def _one_edit_away(word: str) -> Iterator[tuple[str, float]]:
         if not tail:
             break
         typed, neighbours = tail[0], head[-1:] + tail[1:2]
-        stray = (
-            _NEARBY_KEY if any(_adjacent(typed, other) for other in neighbours) else _ANY_KEY * 5
-        )
+        is_nearby = any(_adjacent(typed, other) for other in neighbours)
+        stray = _NEARBY_KEY if is_nearby else _ANY_KEY * 5
         yield head + tail[1:], _DOUBLING if typed in neighbours else stray
         if len(tail) > 1:
             yield head + tail[1] + typed + tail[2:], _SWAP
@@ -141,10 +128,8 @@ def _one_edit_away(word: str) -> Iterator[tuple[str, float]]:
             yield head + head[-1] + tail[1:], _DOUBLING
         for letter in ascii_lowercase.replace(typed, ""):
             likelihood = _NEARBY_KEY if _adjacent(typed, letter) else _ANY_KEY
-            yield (
-                head + letter + tail[1:],
-                _OTHER_VOWEL if {typed, letter} <= set("aeiou") else likelihood,
-            )
+            are_vowels = {typed, letter} <= set("aeiou")
+            yield head + letter + tail[1:], _OTHER_VOWEL if are_vowels else likelihood
 
 
 def _adjacent(one: str, other: str) -> bool:
