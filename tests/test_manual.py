@@ -27,7 +27,7 @@ def follow(tmp_path, monkeypatch, cli, resnet, sentences):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dhd.encoders.encoder_set.DEFAULT_ENCODER", stand_ins["hf"])
     monkeypatch.setattr("dhd.encoders.encoder_set.DEFAULT_TEXT_ENCODER", sentences)
-    monkeypatch.setattr("dhd.demo.steps.DEFAULT_TEXT_ENCODER", sentences)
+    monkeypatch.setattr("dhd.encoders.choice.DEFAULT_TEXT_ENCODER", sentences)
     monkeypatch.setattr(footage, "CLIPS_OF_A_SEEN_PAIR", {"train": 1, "val": 1, "test": 1})
     monkeypatch.setattr(footage, "CLIPS_OF_AN_UNSEEN_PAIR", 1)
     monkeypatch.setattr(DHD, "defaults", lambda task: {"width": 16})

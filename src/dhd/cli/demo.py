@@ -1,6 +1,7 @@
 """`dhd demo`."""
 
 import io
+import logging
 import shlex
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dhd.base.errors import DhdError
 from dhd.cli.common import PATH, device_option, json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -76,9 +78,8 @@ def _draw(folder: Path) -> None:
 
     _step(f"1. Draw {len(plan_clips())} one-second clips")
     marks = {pair: split.upper() for split in ("val", "test") for pair in held_out(split)}
-    print_table(
-        ("", *OBJECTS), [(verb, *(marks.get((verb, o), ".") for o in OBJECTS)) for verb in VERBS]
-    )
+    grid = [(verb, *(marks.get((verb, thing), ".") for thing in OBJECTS)) for verb in VERBS]
+    print_table(("", *OBJECTS), grid)
     click.echo(
         "Training sees only the dotted pairs. Each verb is its opposite played\n"
         "backwards, so only the order of frames tells the two apart.\n"
@@ -89,24 +90,49 @@ def _draw(folder: Path) -> None:
 
 def _extract(folder: Path, cache: Path, encoder: str, device: str | None) -> None:
     from dhd.demo.footage import MANIFEST
-    from dhd.demo.steps import extract_features
+    from dhd.encoders.choice import DEFAULT_TEXT_ENCODER
+    from dhd.extract.pipeline import extract
+    from dhd.extract.settings import Settings
 
     manifest, flags = folder / MANIFEST, ("--encoder", encoder, "--frames", _FRAMES)
     _step("2. Embed frames and words, once", "extract", manifest, "-o", cache, *flags)
     if encoder == _ENCODER:
         click.echo("The demo uses the small ResNet-18 and MiniLM; --encoder picks another.")
-    click.echo(extract_features(manifest, cache, encoder, _FRAMES, device).lines()[0])
+    # Named, so that the extractor does not offer --text-encoder, which the demo lacks.
+    text_encoder = DEFAULT_TEXT_ENCODER if encoder.startswith("timm:") else None
+    settings = Settings(encoder=encoder, text_encoder=text_encoder, frames=_FRAMES, device=device)
+    summary = extract(manifest, cache, settings)
+    if summary.unreadable:
+        raise DhdError(f"{summary.complaint()}\nDelete those files, and the demo draws them again.")
+    click.echo(summary.lines()[0])
 
 
 def _train(cache: Path, folder: Path, device: str | None) -> "Run":
-    from dhd.demo.steps import train_head
+    import torch
+
+    from dhd.api.fit import fit
+    from dhd.base.progress import log
+    from dhd.runs.folder import RunFolder
 
     command = ("train", cache, "-o", folder, "--set", f"epochs={_EPOCHS}")
     _step("3. Train the DHD head on the cache", *command)
-    run = train_head(cache, folder, _EPOCHS, device)
-    click.echo(
-        f"Trained in {run.train_seconds:.0f} s, and kept the epoch that did best on validation."
-    )
+    was_there, level, threads = RunFolder(folder).has_progress(), log.level, torch.get_num_threads()
+    log.setLevel(logging.WARNING)  # an epoch is a few steps here, so log none of them
+    torch.set_num_threads(1)  # on a busy machine, threads wait longer than steps this small take
+    try:
+        run = fit(cache, folder, head="dhd", config={"epochs": _EPOCHS}, device=device)
+    except DhdError as error:
+        if not was_there:
+            raise
+        raise DhdError(
+            f"{folder} is damaged, or was trained with other labels or settings than the demo's. "
+            "Move it away, or give another folder."
+        ) from error
+    finally:
+        log.setLevel(level)
+        torch.set_num_threads(threads)
+    seconds = run.train_seconds
+    click.echo(f"Trained in {seconds:.0f} s, and kept the epoch that did best on validation.")
     return run
 
 
@@ -114,10 +140,8 @@ def _evaluate(run: "Run") -> dict[str, Any]:
     _step("4. Evaluate on the test clips", "eval", run.path)
     found = run.evaluate()
     figures = (found.seen, found.unseen, found.hm, found.auc)
-    print_table(
-        ("Seen pairs", "Unseen pairs", "Harmonic mean", "AUC"),
-        [["undefined" if value is None else f"{value:.1f}%" for value in figures]],
-    )
+    cells = ["undefined" if value is None else f"{value:.1f}%" for value in figures]
+    print_table(("Seen pairs", "Unseen pairs", "Harmonic mean", "AUC"), [cells])
     click.echo(
         "As in papers, these come from a coarse sweep of a bias for unseen pairs.\n"
         f"At validation's best bias, {found.accuracy:.1f}% of the "
@@ -133,40 +157,27 @@ def _predict(run: "Run", folder: Path) -> list[dict[str, Any]]:
     clips = write_new_clips(folder)
     command = ("predict", run.path, "--top", 1, min(clips).parent)
     _step("5. Name new clips of pairs that training never saw", *command, unquoted="/*.mp4")
-    answers = [best for (best,) in run.predict(list(clips), top=1)]
-    rows = [
-        (path.name, " ".join(truth), f"{best.condition} {best.object}")
-        for (path, truth), best in zip(clips.items(), answers, strict=True)
-    ]
-    print_table(
-        ("Clip", "Shows", "Predicted", ""), [(*row, _verdict(row[1] == row[2])) for row in rows]
-    )
-    return [
-        {"path": str(path), "truth": list(truth), **asdict(best)}
-        for (path, truth), best in zip(clips.items(), answers, strict=True)
-    ]
+    table, results = [], []
+    for (path, truth), (best,) in zip(clips.items(), run.predict(list(clips), top=1), strict=True):
+        answer = (best.condition, best.object)
+        table.append((path.name, " ".join(truth), " ".join(answer), _verdict(truth == answer)))
+        results.append({"path": str(path), "truth": list(truth), **asdict(best)})
+    print_table(("Clip", "Shows", "Predicted", ""), table)
+    return results
 
 
 def _search(run: "Run") -> list[dict[str, Any]]:
     command = ("search", run.path, _QUERY, "--top", _HITS)
     _step("6. Search all the footage for such a pair", *command)
-    hits, rows = run.search(_QUERY, top=_HITS), run.open_cache().rows
-    truths = [(rows.condition[hit.row], rows.object[hit.row]) for hit in hits]
-    print_table(
-        ("Video", "Seconds", "Score", "Shows", ""),
-        [
-            (
-                Path(hit.path).name,
-                f"{rows.start[hit.row]:g}-{rows.end[hit.row]:g}",
-                f"{hit.score:.2f}",
-                " ".join(truth),
-                _verdict(truth == _QUERY_PAIR),
-            )
-            for hit, truth in zip(hits, truths, strict=True)
-        ],
-    )
+    rows, table, results = run.open_cache().rows, [], []
+    for hit in run.search(_QUERY, top=_HITS):
+        truth = (rows.condition[hit.row], rows.object[hit.row])
+        place = (Path(hit.path).name, f"{rows.start[hit.row]:g}-{rows.end[hit.row]:g}")
+        table.append((*place, f"{hit.score:.2f}", " ".join(truth), _verdict(truth == _QUERY_PAIR)))
+        results.append(asdict(hit) | {"truth": list(truth)})
+    print_table(("Video", "Seconds", "Score", "Shows", ""), table)
     click.echo("Add --html hits.html to that command to see the frames.")
-    return [asdict(hit) | {"truth": list(truth)} for hit, truth in zip(hits, truths, strict=True)]
+    return results
 
 
 def _verdict(is_right: bool) -> str:

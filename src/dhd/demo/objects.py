@@ -1,7 +1,5 @@
 """The demo's six objects, drawn in any colour so that only shape tells them apart."""
 
-from collections.abc import Callable
-
 from PIL import Image
 from PIL.ImageDraw import Draw, ImageDraw
 
@@ -64,7 +62,7 @@ def _book(pen: ImageDraw, colour: Colour) -> None:
         pen.line((80, y, right, y), _INK, 5)
 
 
-OBJECTS: dict[str, Callable[[ImageDraw, Colour], None]] = {
+OBJECTS = {
     "mug": _mug,
     "umbrella": _umbrella,
     "clock": _clock,

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from dhd.base.errors import check_choice
 from dhd.base.progress import progress
 from dhd.datasets.captions.clauses import separate_clauses
 from dhd.datasets.captions.labels import NO_LABEL, Label
@@ -30,8 +29,7 @@ class CaptionLabels:
 def label_captions(
     captions: Sequence[str], *, second: str = "rules", keep_words: Collection[str] = ()
 ) -> dict[str, CaptionLabels]:
-    """The labels of each distinct caption."""
-    check_choice("second labeller", second, ("rules", "stanza"))
+    """The labels of each distinct caption. `second`, which checks spaCy, is rules or stanza."""
     written = {caption: tokenize(caption) for caption in dict.fromkeys(captions)}
     distinct = list(dict.fromkeys(written.values()))
     fixes = find_corrections(distinct, keep_words)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from dhd.base.errors import DhdError
@@ -62,12 +62,8 @@ class _Labels:
                 for word in wanted[1:]:
                     onwards = [*range(positions[-1], len(words)), *range(positions[-1])]
                     free = (i for i in onwards if i not in positions)
-                    if (
-                        position := next((i for i in free if forms[i] & self._forms(word)), -1)
-                    ) < 0:
-                        break
-                    positions.append(position)
-                else:
+                    positions += islice((i for i in free if forms[i] & self._forms(word)), 1)
+                if len(positions) == len(wanted):
                     # "lying" is nearer to its base "lie" than to that one's past, "lay".
                     found = zip(positions, wanted, strict=True)
                     changes = sum((word != words[i]) + (word not in forms[i]) for i, word in found)
@@ -91,22 +87,9 @@ class PhraseParser:
     def read(
         self, text: str, condition: str | None = None, object: str | None = None
     ) -> tuple[str | None, str | None, str]:
-        """Like `parse`, and says how the phrase was read."""
-        condition, object, ignored = self.parse(text, condition, object)
-        named = (("condition", condition), ("object", object))
-        summary = " and ".join(f"the {kind} {word!r}" for kind, word in named if word)
-        if ignored:
-            log.warning("Searching for %s, and ignoring %r.", summary, ignored)
-        else:
-            log.info("Searching for %s.", summary)
-        return condition, object, ignored
-
-    def parse(
-        self, text: str, condition: str | None, object: str | None
-    ) -> tuple[str | None, str | None, str]:
         """The condition, the object and the ignored words of normalised `text`.
 
-        A primitive that is given already is not looked for.
+        A primitive that is given already is not looked for. The reading is logged.
         """
         phrase = _Phrase(text)
         given = (condition, object)
@@ -132,7 +115,15 @@ class PhraseParser:
         if not (condition or object or verb or noun):
             noun = rest
         condition, object = condition or phrase.at(verb) or None, object or phrase.at(noun) or None
-        return condition, object, phrase.at([i for i in rest if i not in verb + noun])
+        ignored = phrase.at([i for i in rest if i not in verb + noun])
+
+        named = (("condition", condition), ("object", object))
+        summary = " and ".join(f"the {kind} {word!r}" for kind, word in named if word)
+        if ignored:
+            log.warning("Searching for %s, and ignoring %r.", summary, ignored)
+        else:
+            log.info("Searching for %s.", summary)
+        return condition, object, ignored
 
 
 class _Phrase:
@@ -180,9 +171,8 @@ class _Phrase:
             # The known word is no verb in "soap on hands", and no object in "a knife cuts a mango".
             after = max(verb) + 1
             is_bare = last not in self.content and after in others  # "a man peels mangoes"
-            has_own_object = (is_bare and self.words[after] not in PREPOSITIONS) or (
-                after + 1 in others and self.words[after] in DETERMINERS
-            )
+            has_article = after + 1 in others and self.words[after] in DETERMINERS
+            has_own_object = has_article or (is_bare and self.words[after] not in PREPOSITIONS)
             return not (has_own_object or self._follows(min(verb), _BEFORE_NOUNS))
         if (condition.label or "").count("something") > 1:
             return True  # either thing of "dropping something into something" may be its object
@@ -195,9 +185,7 @@ class _Phrase:
     def sort_key(self, condition: _Match, object: _Match) -> tuple[float, ...]:
         """The likeliest parse has the largest key."""
         positions = (*condition.positions, *object.positions)
-        is_verb = bool(condition.positions) and not self._follows(
-            condition.positions[0], DETERMINERS
-        )
+        is_verb = any(not self._follows(i, DETERMINERS) for i in condition.positions[:1])
         both = bool(condition.positions and object.positions)
         # A lone known word after other words is their object; before them, their condition.
         leads = is_verb and (
@@ -234,7 +222,7 @@ class _Phrase:
         if run := self._verb(before):
             return self._with_particle(run)
         if before and (before[-1] == first - 1 or not object.positions):  # "a bright red door"
-            return list(range(self._run_start(before[-1], before), before[-1] + 1))
+            return list(range(_run_start(before[-1], before), before[-1] + 1))
         return self._verb([i for i in free if i > first])
 
     def new_object(self, free: list[int], verb: int) -> list[int]:
@@ -244,7 +232,7 @@ class _Phrase:
     def _verb(self, free: list[int]) -> list[int]:
         """The first run of these positions that stands where a verb could."""
         for i in free:
-            start = self._run_start(i, free)
+            start = _run_start(i, free)
             is_noun = self._follows(start, _BEFORE_NOUNS) or self.words[start] in PREPOSITIONS
             # "The chef lifts" has a verb, and "the bowling pins" has none.
             goes_on = self.words[i].endswith("ing") or i + 1 < len(self.words)
@@ -277,11 +265,11 @@ class _Phrase:
     def _follows(self, position: int, words: frozenset[str]) -> bool:
         return 0 < position <= len(self.words) and self.words[position - 1] in words
 
-    @staticmethod
-    def _run_start(position: int, positions: list[int]) -> int:
-        while position - 1 in positions:
-            position -= 1
-        return position
+
+def _run_start(position: int, positions: list[int]) -> int:
+    while position - 1 in positions:
+        position -= 1
+    return position
 
 
 def _gaps(positions: tuple[int, ...]) -> int:
@@ -289,6 +277,4 @@ def _gaps(positions: tuple[int, ...]) -> int:
 
 
 def _first_run(positions: list[int]) -> list[int]:
-    return [
-        position for count, position in enumerate(positions) if position == positions[0] + count
-    ]
+    return [i for count, i in enumerate(positions) if i == positions[0] + count]
