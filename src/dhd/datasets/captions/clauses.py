@@ -22,6 +22,10 @@ class Words:
             index += 1
         return index
 
+    def is_back_and_forth(self, index: int) -> bool:
+        """Does a direction such as "up and down" start here?"""
+        return self[index + 1] == "and" and self[index + 2] in (*grammar.PARTICLES, "forth")
+
     @cached_property
     def negated(self) -> set[int]:
         """The indexes from each negator to the end of its clause."""
@@ -106,9 +110,8 @@ def distant_particle(words: Words, verb: int, start: int) -> str:
     after_a_verb = False
     for index in range(start, len(words.words)):
         before, word, after, further = (words[index + step] for step in range(-1, 3))
-        back_and_forth = after == "and" and further in (*grammar.PARTICLES, "forth")
         is_purpose = word == "to" and lexicon.is_infinitive(after, further)
-        if word in _JOINERS or is_purpose or back_and_forth:
+        if word in _JOINERS or is_purpose or words.is_back_and_forth(index):
             break
         ends_clause = after in (*_JOINERS, "with", "using", "to") or lexicon.is_adverb(after)
         if word in usual and after in grammar.PREPOSITIONS:

@@ -14,6 +14,8 @@ _FUNCTION_WORDS = (
     grammar.DETERMINERS | grammar.PRONOUNS | grammar.CONJUNCTIONS | grammar.PREPOSITIONS
 ) - {"using"}
 _memoized = lru_cache(maxsize=200_000)
+_lemmas = _memoized(lemminflect.getAllLemmas)
+"""A word's lemmas, by part of speech."""
 
 
 @cache
@@ -26,11 +28,6 @@ def frequencies() -> dict[str, int]:
     lines = map(str.split, listed.read_text(encoding="utf-8-sig").splitlines())
     rare = dict.fromkeys(SpellChecker().word_frequency.keys(), 5_000)
     return rare | {word: int(count) for word, count in lines}
-
-
-@_memoized
-def _lemmas(word: str) -> dict[str, tuple[str, ...]]:
-    return lemminflect.getAllLemmas(word)
 
 
 def frequency_as_verb(word: str) -> int:

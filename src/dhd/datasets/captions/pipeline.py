@@ -87,9 +87,8 @@ def label_manifest(
 
     keep = {word for line in read_words(keep_words) for word in line.split()} if keep_words else ()
     results = label_captions(list(keys), second=second, keep_words=keep)
-    old_statuses = table.column_or_blank(STATUS)
-    statuses_by_text = zip(texts, old_statuses, strict=True)
-    unreviewed = {text for text, status in statuses_by_text if status.lower() != "reviewed"}
+    old_statuses = [status.lower() for status in table.column_or_blank(STATUS)]
+    unreviewed = {text for text, old in zip(texts, old_statuses, strict=True) if old != "reviewed"}
     reviews = [*fed, own] if own else fed
     proposals, dropped = current_proposals(results, unreviewed, reviews, answers, keep)
     outcomes = {
@@ -159,8 +158,8 @@ def _caption_column(table: Table) -> str:
 
 def _merged(old: Sequence[str], new: Sequence[str] | None) -> Sequence[str]:
     """A row's condition, object and status. Only a newer decision replaces a person's."""
-    if old[2].lower() == "reviewed" and not (new and new[2] == "reviewed"):
-        return (*old[:2], "reviewed")
+    if old[2] == "reviewed" and not (new and new[2] == "reviewed"):
+        return old
     return new or (*old[:2], "")
 
 

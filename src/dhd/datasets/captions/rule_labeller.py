@@ -1,6 +1,6 @@
 """A rule-based labeller, which uses a dictionary and English word order but no model."""
 
-from itertools import chain
+from itertools import chain, takewhile
 
 from dhd.datasets.captions import grammar, lexicon
 from dhd.datasets.captions.clauses import Words, distant_particle
@@ -16,7 +16,8 @@ def label_by_rules(sentence: Sentence) -> Label:
     verb = _first_verb(words)
     if verb is None:
         return NO_LABEL
-    subject = _phrase_before(words, verb)
+    before = takewhile(lambda word: not lexicon.is_function_word(word), reversed(sentence[:verb]))
+    subject = list(before)[::-1]
     verb, passive = _main_verb(words, verb)
     if passive and verb not in words.negated:
         particle = words[verb + 1] if words[verb + 1] in grammar.PARTICLES else ""
@@ -49,13 +50,6 @@ def _first_verb(words: Words) -> int | None:
         i for i in places if lexicon.is_gerund(words[i]) and words[i + 1] in grammar.ARTICLES
     )
     return next(chain(sure, finite, gerunds), None)
-
-
-def _phrase_before(words: Words, verb: int) -> list[str]:
-    start = verb
-    while not lexicon.is_function_word(words[start - 1]):
-        start -= 1
-    return list(words.words[start:verb])
 
 
 def _main_verb(words: Words, verb: int) -> tuple[int, bool]:
@@ -106,9 +100,7 @@ def _label_at(words: Words, verb: int) -> Label:
     while lexicon.is_adverb(words[index]) and words[index] not in grammar.PARTICLES:
         index += 1
     # "out of" and "up and down" say where; "picks up and drops" has a particle.
-    says_where = words[index + 1] == "of" or (
-        words[index + 1] == "and" and words[index + 2] in (*grammar.PARTICLES, "forth")
-    )
+    says_where = words[index + 1] == "of" or words.is_back_and_forth(index)
     if lemma in grammar.TRAVELLING_VERBS and words[index] in ("up", "down"):
         says_where = says_where or words[index + 1] in grammar.ARTICLES
     is_idiom = words[index] == grammar.IDIOMS.get(lemma) and words[index + 1] == "of"
@@ -199,9 +191,7 @@ def _late_particle(words: Words, lemma: str, index: int) -> str:
         return _late_particle(words, lemma, index + 1) or word
     if word in grammar.PARTICLES_OF_SOME_VERBS and after in (".", "with", "using"):
         return word
-    if not grammar.is_particle(word, lemma):
-        return ""
-    if after == "and" and words[index + 2] in ("down", "up", "forth", "out", "off"):
+    if not grammar.is_particle(word, lemma) or words.is_back_and_forth(index):
         return ""
     begins_phrase = after in grammar.DETERMINERS or after in ("of", "it", "them")
     ends = lexicon.is_function_word(after) or lexicon.is_adverb(after) or after == "using"
