@@ -9,7 +9,7 @@ import pytest
 from support.media import frame_number, numbered_frame, write_animation, write_video
 
 from dhd.base.errors import DhdError
-from dhd.media.decoders import open_video, sequential, skipping
+from dhd.media.decoders import open_video, sequential, skipping, streams
 from dhd.media.worker import video_duration
 
 STEADY = np.arange(60) / 10
@@ -108,7 +108,7 @@ def test_long_gaps_are_skipped(tmp_path, monkeypatch, suffix):
     step, steps = "_next_frame" if suffix == "ts" else "_take", []
     run = getattr(skipping.SkippingReader, step)
     monkeypatch.setattr(skipping.SkippingReader, step, lambda s: steps.append(1) or run(s))
-    monkeypatch.setattr(sequential, "_timeline", None)
+    monkeypatch.setattr(sequential.SequentialReader, "_timeline", None)
     assert numbers_at(path, [0.55, 70.05, 70.95, 149.95]) == [5, 700, 709, 1499]
     assert len(steps) < 350
 
@@ -116,7 +116,7 @@ def test_long_gaps_are_skipped(tmp_path, monkeypatch, suffix):
 @pytest.mark.parametrize("name", ["h264.mp4", "one-keyframe.mp4", "late-variable.mkv", "stream.ts"])
 def test_a_file_longer_than_the_read_ahead_gives_the_same(tmp_path, monkeypatch, name):
     monkeypatch.setattr(skipping, "_QUEUE_PACKETS", 0)
-    monkeypatch.setattr(sequential, "_timeline", None)
+    monkeypatch.setattr(sequential.SequentialReader, "_timeline", None)
     starts = np.arange(400) / 10 + (3 if "late" in name else 0)
     recipe = (VIDEOS | ONLY_PYAV)[name] | {"times": starts}
     path, times = write_video(tmp_path / name, 400, size=(32, 32), **recipe), [0, 15.02, 15.3, 39.9]
@@ -185,7 +185,7 @@ def test_a_jump_of_the_clock_takes_no_time(tmp_path, monkeypatch, decoder, suffi
 @pytest.mark.parametrize("skips", [True, False])
 @pytest.mark.parametrize(("name", "delay"), [("a.mp4", 1.5), ("a.mkv", 12), ("a.ts", 0.7)])
 def test_times_count_from_the_earliest_stream(tmp_path, monkeypatch, decoder, name, delay, skips):
-    monkeypatch.setattr(skipping, "stores_no_display_times", lambda *_: not skips)
+    monkeypatch.setattr(streams.Stream, "stores_no_display_times", lambda *_: not skips)
     path = write_video(tmp_path / name, 60, times=STEADY + delay, sound_seconds=2)
     assert numbers_at(path, [0.2, delay + 1.05, delay + 5.95], decoder) == [0, 10, 59]
     assert video_duration(str(path), needed=99) == pytest.approx(delay + 6, abs=0.11)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 from support.media import frame_number, numbered_frame, write_video
 
-from dhd.media.decoders import open_video, pyav, skipping, streams
+from dhd.media.decoders import open_video, skipping, streams
 from dhd.media.sampling import Clip, MediaFile, sample
 
 FPS = 12
@@ -98,7 +98,7 @@ def test_slowly_changing_light_adds_up_and_hides_no_event(tmp_path):
 def test_a_large_video_is_sampled_in_step_with_frequent_keyframes(
     tmp_path, monkeypatch, name, group, expected
 ):
-    monkeypatch.setattr(pyav, "_LARGE_PIXELS", 0)
+    monkeypatch.setattr(skipping, "_LARGE_PIXELS", 0)
     options = {"g": str(group), "bf": "2", "sc_threshold": "0", "preset": "veryfast"}
     video = write_video(tmp_path / name, 41 * FPS, fps=FPS, options=options)
     numbers = [frame_number(image) for image in steps(video, 40)]
@@ -108,7 +108,7 @@ def test_a_large_video_is_sampled_in_step_with_frequent_keyframes(
 
 
 def test_a_stretch_is_the_same_alone_as_after_others(tmp_path, monkeypatch):
-    monkeypatch.setattr(pyav, "_LARGE_PIXELS", 0)
+    monkeypatch.setattr(skipping, "_LARGE_PIXELS", 0)
     random = np.random.default_rng(0)
     numbers = np.cumsum(random.random(49 * FPS) < random.choice([0, 0.1, 1], 49).repeat(FPS))
     options = {"g": "23", "bf": "3", "preset": "veryfast"}
@@ -133,9 +133,9 @@ def test_hevc_leaves_out_frames_only_where_none_refers_to_them(
     with closing(open_video(str(video))) as opened:
         assert [frame_number(i) for i in opened.frames_at([1.75, 5.95])] == [17, 59]
     assert (len(decoded) < 40) == (layers == 0)
-    container, stream = streams.open_stream(str(video))
-    with container:
-        assert streams.may_skip_frames(stream) == (layers == 0)
+    stream = streams.Stream(str(video))
+    with stream.container:
+        assert stream.may_skip_frames() == (layers == 0)
 
 
 def test_a_large_frame_is_shrunk_on_its_way_to_rgb(tmp_path):

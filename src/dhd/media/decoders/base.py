@@ -1,13 +1,15 @@
 """The interface of a video decoder. Times count from the start of the file's earliest stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from PIL.Image import Image, Resampling
 
 from dhd.base.errors import DhdError
+from dhd.media.images import as_shown
+from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
 
 class Frame(Protocol):
@@ -22,15 +24,15 @@ class Frame(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class ImageFrame:
-    """A `Frame` that is in RGB already."""
+    """A `Frame` that is a Pillow image."""
 
     pixels: Image
 
     def image(self, least_side: int | None = None) -> Image:
-        return self.pixels
+        return as_shown(self.pixels)
 
     def thumbnail(self, side: int) -> Image:
-        return self.pixels.resize((side, side), Resampling.BOX)
+        return self.image().resize((side, side), Resampling.BOX)
 
 
 class Video(ABC):
@@ -61,6 +63,44 @@ class Video(ABC):
             if (frame := self.frame_at(time)) is not shown:
                 shown, image = frame, frame if isinstance(frame, DhdError) else frame.image()
             yield image
+
+
+class TimedFrame(NamedTuple):
+    """A frame, or why there is none, and the seconds between which it is on show."""
+
+    start: float
+    end: float
+    frame: Frame | DhdError
+
+
+class SequentialVideo(Video):
+    """Finds the frames at ascending times by decoding all that come before them."""
+
+    def __init__(self, path: str, heartbeat: Callable[[], None]) -> None:
+        self._path, self._heartbeat = path, heartbeat
+        self._playing = self._timeline()
+        first = next(self._playing, None)
+        if first is None:
+            raise DhdError("none of its frames can be decoded")
+        self.start, self._shown, self._upcoming = first.start, first, next(self._playing, None)
+
+    @abstractmethod
+    def _timeline(self) -> Generator[TimedFrame, None, None]:
+        """A new pass over the file."""
+
+    def duration(self) -> float:
+        return max(timed.end for timed in self._timeline())
+
+    def frame_at(self, time: float) -> Frame | DhdError:
+        time = max(time, self.start) + TIME_TOLERANCE_SECONDS
+        while self._upcoming is not None and self._upcoming.start <= time:
+            self._shown, self._upcoming = self._upcoming, next(self._playing, None)
+        if self._upcoming is None and time > self._shown.end + END_TOLERANCE_SECONDS:
+            return past_the_end(self._shown.end)
+        return self._shown.frame
+
+    def close(self) -> None:
+        self._playing.close()
 
 
 def past_the_end(duration: float) -> DhdError:

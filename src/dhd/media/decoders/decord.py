@@ -8,8 +8,8 @@ from PIL import Image
 
 from dhd.base.errors import DhdError
 from dhd.media.decoders.base import Frame, ImageFrame, Video, past_the_end
-from dhd.media.decoders.colour import HDR_TRANSFERS, usual_matrix
-from dhd.media.decoders.streams import clock_may_jump, open_stream, picture_delay, pixel_aspect
+from dhd.media.decoders.rgb import HDR_TRANSFERS, usual_matrix
+from dhd.media.decoders.streams import Stream
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
 
@@ -65,21 +65,20 @@ def _seek_hazards(path: str, heartbeat: Callable[[], None]) -> tuple[int, bool]:
     first frames are stored after their keyframe.
     """
     trimmed, has_open_gops, keyframe = 0, False, None
-    container, stream = open_stream(path)
-    with container:
-        codec = stream.codec_context
+    stream = Stream(path, heartbeat)
+    with stream.container:
+        codec = stream.codec
         if (
-            clock_may_jump(container)
-            or pixel_aspect(stream) != 1
+            stream.clock_may_jump
+            or stream.pixel_aspect() != 1
             or codec.color_trc in HDR_TRANSFERS
             or usual_matrix(codec.colorspace, codec.color_primaries) != codec.colorspace
         ):
             raise NeedsPyAvError
-        for packet in container.demux(stream):
-            heartbeat()
+        for packet in stream.packets():
             if packet.pts is None:
                 continue
-            if keyframe is None and picture_delay(container, stream, packet.pts):
+            if keyframe is None and stream.picture_delay(packet.pts):
                 raise NeedsPyAvError
             trimmed += packet.is_discard and packet.pts < 0
             if packet.is_keyframe:

@@ -15,61 +15,49 @@ from contextlib import suppress
 import av
 
 from dhd.base.errors import DhdError
-from dhd.media.decoders.base import past_the_end
-from dhd.media.decoders.streams import (
-    Packet,
-    clock_may_jump,
-    may_skip_frames,
-    open_stream,
-    picture_delay,
-    pixel_aspect,
-    read_packets,
-    stores_no_display_times,
-    tick_seconds,
-    usual_frame_ticks,
-)
-from dhd.media.segments import END_TOLERANCE_SECONDS
+from dhd.media.decoders.base import Frame, Video, past_the_end
+from dhd.media.decoders.rgb import Converter, PyAvFrame
+from dhd.media.decoders.streams import Packet, Stream
+from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
 _SEEK_GAP_SECONDS = 10
 _REORDER_DEPTH = 16  # the most that H.264 and HEVC allow
 _QUEUE_BYTES = 16 << 20
 _QUEUE_PACKETS = 2000
+_LARGE_PIXELS = 500_000  # below this, decoding costs little beside an encoder
 
 
 class UnreliableTimestampsError(Exception):
     """The packets' timestamps do not predict the frames, so the file must be decoded in full."""
 
 
-class SkippingReader:
+class SkippingReader(Video):
     """Finds the frames at ascending times, and decodes only what they depend on."""
 
     def __init__(self, path: str, heartbeat: Callable[[], None]) -> None:
         self._path, self._heartbeat = path, heartbeat
-        self._container, self._stream = open_stream(path)
-        self._codec = self._stream.codec_context
-        self._tick = tick_seconds(self._stream)
-        self._usual_ticks = usual_frame_ticks(self._stream)
-        self._may_skip_frames = may_skip_frames(self._stream)
+        self._stream = stream = Stream(path, heartbeat)
+        self._codec, self._tick = stream.codec, stream.tick
+        self._may_skip_frames, aspect = stream.may_skip_frames(), stream.pixel_aspect()
         # Only reading every packet shows where a clock jumps.
-        self._may_seek = not clock_may_jump(self._container)
-        self.pixel_aspect = pixel_aspect(self._stream)
-        self._target = -math.inf
-        self._end = -math.inf
+        self._may_seek = not stream.clock_may_jump
+        self._target = self._end = -math.inf
         self._restart()
         try:
-            if stores_no_display_times(self._container, self._stream):
+            if stream.stores_no_display_times():
                 raise UnreliableTimestampsError
-            self.first_frame = self._next_frame()
-            first = _pts(self.first_frame)
-            delay = round(picture_delay(self._container, self._stream, first) / self._tick)
-            self._origin, self.start = first - delay, delay * self._tick
+            first = self._next_frame()
+            delay = round(stream.picture_delay(_pts(first)) / self._tick)
+            self._origin, self.start = _pts(first) - delay, delay * self._tick
         except BaseException:
             self.close()
             raise
-        self._shown: av.VideoFrame | None = self.first_frame
+        self._is_large = first.width * first.height >= _LARGE_PIXELS
+        self._shown: av.VideoFrame | None = first
+        self._given = PyAvFrame(first, Converter(first, aspect))
 
     def close(self) -> None:
-        self._container.close()
+        self._stream.container.close()
 
     def duration(self) -> float:
         while not self._at_end and not self._queue_is_full():
@@ -78,17 +66,15 @@ class SkippingReader:
         return (end - self._origin) * self._tick
 
     def keyframes(self, start: float) -> Iterator[float]:
-        """Their times from `start` or earlier on, by a pass of its own that decodes nothing."""
-        container, stream = open_stream(self._path)
-        with container, suppress(av.FFmpegError):
-            if self._may_seek and start > 2 * _SEEK_GAP_SECONDS:  # a seek may land late
-                container.seek(self._ticks(start - 2 * _SEEK_GAP_SECONDS), stream=stream)
-            for packet in read_packets(container, stream):
-                self._heartbeat()
-                if packet.is_keyframe and packet.pts is not None:
-                    yield (packet.pts - self._origin) * self._tick
+        if self._is_large:
+            early = start - 2 * _SEEK_GAP_SECONDS  # a seek may land late
+            with suppress(av.FFmpegError):
+                for packet in self._scan(early if self._may_seek and early > 0 else None):
+                    if packet.is_keyframe and packet.pts is not None:
+                        yield (packet.pts - self._origin) * self._tick
 
-    def frame_at(self, time: float) -> av.VideoFrame | DhdError:
+    def frame_at(self, time: float) -> Frame | DhdError:
+        time += TIME_TOLERANCE_SECONDS
         self._target = target = self._ticks(time)
         self._read_past(target)
         duration = (self._end - self._origin) * self._tick
@@ -100,13 +86,24 @@ class SkippingReader:
             self._shown = self._next_frame()
         if not self._shown.pts == wanted <= target:
             raise UnreliableTimestampsError
-        return self._shown
+        if self._shown is not self._given.decoded:
+            self._given = PyAvFrame(self._shown, self._given.converter)
+        return self._given
+
+    def _scan(self, start: float | None) -> Iterator[Packet]:
+        """The packets from about `start` on, or all, by a pass of its own that decodes nothing."""
+        stream = Stream(self._path, self._heartbeat)
+        with stream.container:
+            yield from stream.packets(None if start is None else self._ticks(start))
+
+    def _end_of(self, packet: Packet) -> float:
+        return _pts(packet) + (packet.duration or self._stream.usual_frame_ticks)
 
     def _ticks(self, time: float) -> int:
         return self._origin + math.floor(time / self._tick)
 
-    def _restart(self) -> None:
-        self._packets = read_packets(self._container, self._stream)
+    def _restart(self, seek_to: int | None = None) -> None:
+        self._packets = self._stream.packets(seek_to)
         self._queue: deque[Packet] = deque()
         self._queue_bytes = 0
         self._keyframes: deque[Packet] = deque()
@@ -121,7 +118,6 @@ class SkippingReader:
         return self._queue_bytes > _QUEUE_BYTES or len(self._queue) > _QUEUE_PACKETS
 
     def _read(self) -> None:
-        self._heartbeat()
         packet = next(self._packets, None)
         if packet is None:
             self._at_end = True
@@ -137,7 +133,7 @@ class SkippingReader:
             self._keyframes.append(packet)
         if not packet.is_discard:
             insort(self._starts, start)
-            self._end = max(self._end, start + (packet.duration or self._usual_ticks))
+            self._end = max(self._end, self._end_of(packet))
 
     def _take(self) -> Packet:
         packet = self._queue.popleft()
@@ -184,8 +180,7 @@ class SkippingReader:
         """Some containers land after the time asked for, so try earlier and earlier ones."""
         gap = round(_SEEK_GAP_SECONDS / self._tick)
         for aim in (target, max(target - gap, known_keyframe), known_keyframe - gap):
-            self._container.seek(max(aim, self._origin), stream=self._stream)
-            self._restart()
+            self._restart(max(aim, self._origin))
             self._shown = None
             while not self._keyframes and not self._at_end:
                 if self._queue:
@@ -217,17 +212,10 @@ class SkippingReader:
 
     def _find_end(self) -> float:
         """Read the last packets of a long file, or all of them if its header misleads."""
-        for from_start in (False, True) if self._may_seek else (True,):
-            container, stream = open_stream(self._path)
-            with container:
-                if not from_start:
-                    claimed = (container.duration or 0) / av.time_base - _SEEK_GAP_SECONDS
-                    container.seek(self._ticks(max(claimed, 0)), stream=stream)
-                end = -math.inf
-                for packet in read_packets(container, stream):
-                    self._heartbeat()
-                    if not packet.is_discard:
-                        end = max(end, _pts(packet) + (packet.duration or self._usual_ticks))
+        claimed = (self._stream.container.duration or 0) / av.time_base
+        for start in (max(claimed - _SEEK_GAP_SECONDS, 0), None) if self._may_seek else (None,):
+            ends = (self._end_of(packet) for packet in self._scan(start) if not packet.is_discard)
+            end = max(ends, default=-math.inf)
             if end >= self._end:
                 return end
         raise UnreliableTimestampsError

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
 import av
@@ -32,87 +32,83 @@ def open_stream(path: str) -> tuple[InputContainer, av.VideoStream]:
     return container, stream
 
 
-def tick_seconds(stream: av.VideoStream) -> float:
-    return float(stream.time_base or 1 / 25)
+class Stream:
+    """A file's main video stream, and what its header says. Close its `container` after use."""
 
+    def __init__(self, path: str, heartbeat: Callable[[], None] = lambda: None) -> None:
+        self.container, self.video = open_stream(path)
+        self.codec, self._heartbeat = self.video.codec_context, heartbeat
+        self.tick = float(self.video.time_base or 1 / 25)
+        """The unit of its timestamps, in seconds."""
+        rate = self.video.guessed_rate or self.video.average_rate or 25
+        self.usual_frame_ticks = 1 / float(rate) / self.tick
+        flags = av.format.Flags(self.container.format.flags)
+        self.clock_may_jump = av.format.Flags.ts_discont in flags
+        """True for formats such as MPEG-TS, whose recordings can be joined byte by byte."""
 
-def usual_frame_ticks(stream: av.VideoStream) -> float:
-    return 1 / float(stream.guessed_rate or stream.average_rate or 25) / tick_seconds(stream)
+    def stores_no_display_times(self) -> bool:
+        """True where frames are reordered in a container that only numbers them as stored."""
+        return self.container.format.name in ("avi", "asf") and self.codec.has_b_frames
 
+    def may_skip_frames(self) -> bool:
+        """Whether nothing refers to the frames that the codec marks as "non-reference"."""
+        if self.codec.name != "hevc":
+            return self.codec.name == "h264"
+        # Higher temporal layers may refer to them. The video parameter set counts the layers.
+        parameters = re.search(rb"\x40\x01.(.)\xff\xff", self.codec.extradata or b"", re.DOTALL)
+        return parameters is not None and not parameters[1][0] & 0b1110
 
-def stores_no_display_times(container: InputContainer, stream: av.VideoStream) -> bool:
-    """True where frames are reordered in a container that only numbers them as stored."""
-    return container.format.name in ("avi", "asf") and stream.codec_context.has_b_frames
+    def pixel_aspect(self) -> float:
+        """How much wider than high a player shows each pixel."""
+        aspect = float(self.video.sample_aspect_ratio or 1)
+        matters = abs(aspect - 1) > _NEGLIGIBLE_STRETCH
+        return aspect if matters and 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH else 1
 
+    def picture_delay(self, first_pts: int) -> float:
+        """Seconds by which the first frame comes after the start of another stream, as of sound."""
+        if len(self.container.streams) == 1 or self.container.start_time is None:
+            return 0
+        if self.stores_no_display_times():
+            first_pts = self.video.start_time or 0
+        delay = first_pts * self.tick - self.container.start_time / av.time_base
+        return delay if delay > _NEGLIGIBLE_DELAY_SECONDS else 0
 
-def may_skip_frames(stream: av.VideoStream) -> bool:
-    """Whether nothing refers to the frames that the codec marks as "non-reference"."""
-    codec = stream.codec_context
-    if codec.name != "hevc":
-        return codec.name == "h264"
-    # Higher temporal layers may refer to them. The video parameter set counts the layers.
-    parameters = re.search(rb"\x40\x01.(.)\xff\xff", codec.extradata or b"", re.DOTALL)
-    return parameters is not None and not parameters[1][0] & 0b1110
-
-
-def pixel_aspect(stream: av.VideoStream) -> float:
-    """How much wider than high a player shows each pixel."""
-    aspect = float(stream.sample_aspect_ratio or 1)
-    matters = abs(aspect - 1) > _NEGLIGIBLE_STRETCH
-    return aspect if matters and 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH else 1
-
-
-def picture_delay(container: InputContainer, stream: av.VideoStream, first_pts: int) -> float:
-    """Seconds by which the first frame comes after the start of another stream, such as sound."""
-    if len(container.streams) == 1 or container.start_time is None:
-        return 0
-    if stores_no_display_times(container, stream):
-        first_pts = stream.start_time or 0
-    delay = first_pts * tick_seconds(stream) - container.start_time / av.time_base
-    return delay if delay > _NEGLIGIBLE_DELAY_SECONDS else 0
-
-
-def clock_may_jump(container: InputContainer) -> bool:
-    """True for formats such as MPEG-TS, whose recordings can be joined byte by byte."""
-    return av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
-
-
-def read_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[Packet]:
-    """The stream's packets, timed so that a jump of the clock takes no time."""
-    packets = (packet for packet in container.demux(stream) if packet.size)
-    return _without_jumps(packets, stream) if clock_may_jump(container) else packets
-
-
-def _without_jumps(packets: Iterator[Packet], stream: av.VideoStream) -> Iterator[Packet]:
-    tick, usual_ticks = tick_seconds(stream), usual_frame_ticks(stream)
-    back, forward = -_JUMP_BACK_SECONDS / tick, _JUMP_FORWARD_SECONDS / tick
-    shift, last_dts, end = 0, None, -math.inf
-    for packet in packets:
-        pts, dts = packet.pts, packet.dts
-        if dts is not None:
-            start = dts if pts is None else pts
-            if abs(start - dts) > forward:  # in MPEG-PS, the display time can jump a packet sooner
-                dts = start - round(usual_ticks)
-            if last_dts is not None and not back <= dts - last_dts <= forward:
-                shift = round(end) - start
-            last_dts, end = dts, max(end, start + shift + (packet.duration or usual_ticks))
-            packet.dts = dts + shift
-        if pts is not None:
-            packet.pts = pts + shift
-        yield packet
+    def packets(self, seek_to: int | None = None) -> Iterator[Packet]:
+        """From here or about `seek_to` on, timed so that a jump of the clock takes no time."""
+        if seek_to is not None:
+            self.container.seek(seek_to, stream=self.video)
+        back, forward = -_JUMP_BACK_SECONDS / self.tick, _JUMP_FORWARD_SECONDS / self.tick
+        shift, last_dts, end = 0, None, -math.inf
+        for packet in self.container.demux(self.video):
+            self._heartbeat()
+            if not packet.size:
+                continue
+            pts, dts = packet.pts, packet.dts
+            if self.clock_may_jump and dts is not None:
+                start = dts if pts is None else pts
+                if abs(start - dts) > forward:  # in MPEG-PS, the display time can jump sooner
+                    dts = start - round(self.usual_frame_ticks)
+                if last_dts is not None and not back <= dts - last_dts <= forward:
+                    shift = round(end) - start
+                end = max(end, start + shift + (packet.duration or self.usual_frame_ticks))
+                last_dts, packet.dts = dts, dts + shift
+            if pts is not None:
+                packet.pts = pts + shift
+            yield packet
 
 
 def header_duration(path: str) -> float:
     """What the header says of the video stream, or 0. Quick, and now and then wrong."""
-    container, stream = open_stream(path)
-    with container:
-        if clock_may_jump(container):
+    stream = Stream(path)
+    video = stream.video
+    with stream.container as container:
+        if stream.clock_may_jump:
             return 0
-        if stream.duration:
-            return stream.duration * tick_seconds(stream)
-        if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
+        if video.duration:
+            return video.duration * stream.tick
+        if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", video.metadata.get("DURATION", "")):
             end = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
         else:  # the sound may outlast the picture
             end = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
         # Matroska's duration counts from zero, also when the first frame comes later.
-        return max(end - max(stream.start_time or 0, 0) * tick_seconds(stream), 0)
+        return max(end - max(video.start_time or 0, 0) * stream.tick, 0)
