@@ -81,7 +81,7 @@ def test_a_search_embeds_nothing_but_its_sentence(followed, monkeypatch):
     stored = read_text(followed[0] / "footage")["pair"]
     assert set(stored) == set(ANY_FOOTAGE)
     encoders = EncoderSet(EncoderChoice(), dhd.FeatureCache(followed[0] / "footage").identity)
-    assert encoders._text_tower_alone
+    assert encoders.checked_text_encoder.preprocessing is None
 
 
 def test_the_text_tower_alone_gives_what_transformers_does(followed):

@@ -24,7 +24,7 @@ import torch
 from transformers import AutoModel
 
 from benchmarks.shared.takes import copies
-from dhd.encoders.precision import choose_precision
+from dhd.encoders.runner import choose_precision
 from dhd.extract.launch import detect_launch
 
 FRAMES = 8

@@ -13,8 +13,7 @@ from support.similarity import cosines
 import dhd
 from benchmarks.shared.reference_encoders import reference
 from dhd.encoders import backends
-from dhd.encoders.loading import load_encoder
-from dhd.encoders.names import local_digest, local_path
+from dhd.encoders.names import load_encoder, local_digest, local_path
 from dhd.encoders.runner import EncoderRunner
 from dhd.encoders.weights import digest_of
 

@@ -12,7 +12,7 @@ from PIL import Image
 from support.hf_models import tiny_hf
 
 import dhd
-from dhd.encoders.loading import load_encoder
+from dhd.encoders.names import load_encoder
 from dhd.extract import arithmetic
 from dhd.extract.launch import Launch
 from dhd.extract.pipeline import extract

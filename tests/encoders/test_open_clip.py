@@ -13,8 +13,7 @@ from support.similarity import cosines
 
 import dhd
 from benchmarks.shared.reference_encoders import reference
-from dhd.encoders.loading import load_encoder
-from dhd.encoders.names import local_path
+from dhd.encoders.names import load_encoder, local_path
 
 OWN = {"resize_mode": "squash", "interpolation": "bilinear", "mean": [0.5] * 3, "std": [0.2] * 3}
 

@@ -1,6 +1,6 @@
 """A cache's image and text encoders, loaded only when needed and checked against its identity."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,8 @@ from dhd.encoders.backends import backend_of
 from dhd.encoders.base import Encoder
 from dhd.encoders.choice import DEFAULT_ENCODER, DEFAULT_FRAMES, DEFAULT_TEXT_ENCODER, EncoderChoice
 from dhd.encoders.identity import Identity, TextEmbeddings, probes_differ
-from dhd.encoders.loading import load_encoder
 from dhd.encoders.migration import digest_as_stored
-from dhd.encoders.names import canonical, is_own, local_digest, own_name
+from dhd.encoders.names import canonical, is_own, load_encoder, local_digest, own_name
 from dhd.encoders.weights import digest_of
 from dhd.media.sampling import SAMPLING
 
@@ -75,26 +74,15 @@ class EncoderSet:
         assert self.image_digest
         return self.image_encoder
 
-    @property
+    @cached_property
     def checked_text_encoder(self) -> Encoder:
-        if self._text_tower_alone:
-            return self._text_tower_alone
+        """The same for text, in a form that loads sooner if there is one."""
+        from dhd.encoders.siglip_text import stored_text_tower
+
+        if tower := stored_text_tower(self._stored):
+            return tower
         assert self.text_digest
         return self.text_encoder
-
-    @cached_property
-    def _text_tower_alone(self) -> Encoder | None:
-        """A form that loads sooner, if there is one and it is the stored text encoder."""
-        from dhd.encoders.probe import probe_text
-        from dhd.encoders.siglip_text import load_text_tower
-
-        name, stored = self._text_name, self._stored
-        with suppress(Exception):  # loading the whole model mends the fault, or explains it
-            tower = load_text_tower(name) if stored.text_probe else None
-            if tower and digest_of(tower) == stored.text_weights:
-                is_same = not probes_differ(stored.text_probe, probe_text(tower, name).values)
-                return tower if is_same else None
-        return None
 
     @cached_property
     def aligned(self) -> bool:
@@ -155,37 +143,44 @@ class EncoderSet:
 
         `images` and `text` say which encoders are about to run, and so must be loaded to be sure.
         """
-        name = self._image_name
-        is_given = isinstance(self._choice.encoder, Encoder)
-        images |= name != stored.encoder or is_given
-        asked = replace(stored, encoder=name)
-        if self._choice.encoder is not None:
-            digest = (
-                self.image_digest if is_given else _digest(name, stored.encoder, stored.weights)
-            )
-            asked = replace(asked, weights=digest)
-            self._refuse_differences(where, stored, asked)
-        asked = replace(asked, **self._named())
-        if stored.encoder:
-            resize = self._choice.resize or stored.preprocessing["resize"]
-            preprocessing = stored.preprocessing | {"resize": resize}
-            asked = replace(asked, preprocessing=preprocessing, grid=self.grid)
-            if stored.clip_frames:
-                asked = replace(asked, clip_frames=self.frames)
-            else:
-                asked = replace(asked, frames=self.frames)
-        if self._choice.text_encoder is not None:
-            digest = _digest(self._text_name, stored.text_encoder, stored.text_weights)
-            asked = replace(asked, text_weights=digest)
-        self._refuse_differences(where, stored, asked)
-        if images:
-            asked = replace(asked, **self._image())
-        if text or self._text_name != stored.text_encoder or (images and is_own(self._text_name)):
-            asked = replace(asked, **self._text())
-        self._refuse_differences(where, stored, asked)
+        asked = stored
+        for settings in self._settings_in_stages(stored, images, text):
+            asked = replace(asked, **settings)
+            differences = stored.differences(asked)
+            if not differences and stored.may_differ_unseen(asked):
+                differences = [
+                    f"encoder: {stored.encoder} vs {asked.encoder}, whose activation may differ"
+                ]
+            if differences:
+                raise DhdError(
+                    f"{where} was made with other settings (its own vs yours): "
+                    f"{'; '.join(differences)}. Give its own, or make a new cache with yours."
+                )
         if isinstance(self._choice.encoder, Encoder):
             own.remember(stored, self._choice.encoder)
-        return replace(stored, encoder=name, text_encoder=self._text_name)
+        return replace(stored, encoder=self._image_name, text_encoder=self._text_name)
+
+    def _settings_in_stages(
+        self, stored: Identity, images: bool, text: bool
+    ) -> Iterator[dict[str, Any]]:
+        """What is known without loading comes first, so that a mistake costs no download."""
+        name, choice = self._image_name, self._choice
+        if is_given := isinstance(choice.encoder, Encoder):
+            yield {"encoder": name, "weights": self.image_digest}
+        elif choice.encoder is not None:
+            yield {"encoder": name, "weights": _digest(name, stored.encoder, stored.weights)}
+        known = self._named()
+        if stored.encoder:
+            resize = choice.resize or stored.preprocessing["resize"]
+            known |= {"preprocessing": stored.preprocessing | {"resize": resize}, "grid": self.grid}
+            known["clip_frames" if stored.clip_frames else "frames"] = self.frames
+        text_name = self._text_name
+        if choice.text_encoder is not None:
+            known["text_weights"] = _digest(text_name, stored.text_encoder, stored.text_weights)
+        yield known
+        images = images or is_given or name != stored.encoder
+        text = text or text_name != stored.text_encoder or (images and is_own(text_name))
+        yield (self._image() if images else {}) | (self._text if text else {})
 
     @cached_property
     def image_digest(self) -> str:
@@ -216,14 +211,10 @@ class EncoderSet:
         if not stored.has_one_model and stored.text_encoder:
             return stored.text_encoder
         is_same = self._image_name == stored.encoder and not is_own(stored.encoder)
-        if self._image_name and (is_same or self._own_text_tower()):
+        is_inherited = self._choice.encoder is None and stored.has_one_model
+        if self._image_name and (is_same or is_inherited or self.image_encoder.encode_text):
             return self._image_name
         return DEFAULT_TEXT_ENCODER
-
-    def _own_text_tower(self) -> bool:
-        if self._choice.encoder is None and self._stored.has_one_model:
-            return True
-        return self.image_encoder.encode_text is not None
 
     def _named(self) -> dict[str, Any]:
         return {
@@ -253,17 +244,14 @@ class EncoderSet:
         }
 
     @cached_property
-    def _text_probe(self) -> "Probe":
+    def _text(self) -> dict[str, Any]:
         from dhd.encoders.probe import probe_text
 
-        return probe_text(self.text_encoder, self._text_name)
-
-    def _text(self) -> dict[str, Any]:
-        digest, probe = self.text_digest, self._text_probe
+        digest, probe = self.text_digest, probe_text(self.text_encoder, self._text_name)
         return {"text_weights": digest, "text_dim": probe.dim, "text_probe": probe.values}
 
     def _identity(self, image: dict[str, Any]) -> Identity:
-        identity = Identity(**self._named(), **image, **self._text())
+        identity = Identity(**self._named(), **image, **self._text)
         if identity.aligned and identity.dim != identity.text_dim:
             raise DhdError(
                 f"The features have {identity.dim} values a frame, but the text of "
@@ -271,18 +259,6 @@ class EncoderSet:
                 "the text tower that was trained with them, or an unaligned --text-encoder."
             )
         return identity
-
-    def _refuse_differences(self, where: Path, stored: Identity, asked: Identity) -> None:
-        differences = stored.differences(asked)
-        if not differences and stored.may_differ_unseen(asked):
-            differences = [
-                f"encoder: {stored.encoder} vs {asked.encoder}, whose activation may differ"
-            ]
-        if differences:
-            raise DhdError(
-                f"{where} was made with other settings (its own vs yours): "
-                f"{'; '.join(differences)}. Give its own, or make a new cache with yours."
-            )
 
 
 def _digest(name: str, stored_name: str, stored_digest: str) -> str:

@@ -15,8 +15,6 @@ from dhd.base.errors import DhdError
 from dhd.base.progress import log
 from dhd.encoders.base import Encoder
 from dhd.encoders.grid import encode_with_grid
-from dhd.encoders.packed_linear import PackedLinear, PackedWeights
-from dhd.encoders.precision import choose_precision
 
 _TEXTS_PER_BATCH = 128
 _GPU_FRAMES, _MOST_CPU_FRAMES = 256, 32
@@ -55,16 +53,9 @@ class EncoderRunner:
         """How many overflowed, and were encoded again in float32."""
         self._lock = threading.Lock()
         self._frame_shape = encoder.preprocessing.height, encoder.preprocessing.width, 3
-        forward = pixel_function(encoder, device, grid)
-        self._plain = forward
-        self._forward: _Forward = forward
+        self._plain = pixel_function(encoder, device, grid)
         self.is_compiled = compile and not int8
-        if int8:
-            self._forward = int8
-        elif compile:
-            self._forward = _compiled(forward)
-        elif (device.type, self.precision) == ("cpu", "bfloat16") and cpu_has("bfloat16"):
-            self._forward = _with_packed_weights(forward)
+        self._forward = _compiled(self._plain) if self.is_compiled else int8 or self._plain
 
     def _inputs(self, batch_size: int | None, flops: int) -> int:
         if batch_size or self.device.type == "cuda":
@@ -130,6 +121,22 @@ class EncoderRunner:
             return forward(frames).float().cpu().numpy()
 
 
+def choose_precision(asked: str | None, device: torch.device) -> str:
+    """By default float16 on CUDA, bfloat16 on a CPU with instructions for it, else float32."""
+    on_cpu = device.type == "cpu"
+    if asked is None or asked == "auto":
+        if device.type == "cuda":
+            return "float16"
+        return "bfloat16" if on_cpu and cpu_has("bfloat16") else "float32"
+    if on_cpu and asked != "float32" and not cpu_has(asked):
+        log.warning(
+            "This CPU has no %s instructions, so the encoder will run several times more slowly "
+            "than in float32. Use --precision auto.",
+            asked,
+        )
+    return asked
+
+
 def pixel_function(encoder: Encoder, device: torch.device, grid: int) -> _Forward:
     """(inputs, frames, height, width, 3) uint8 -> (inputs, time steps, width), on the device."""
     assert encoder.preprocessing
@@ -171,16 +178,6 @@ def _is_out_of_memory(error: RuntimeError) -> bool:
     """CUDA itself, cuBLAS and cuDNN allocate outside torch, and fail with plain errors."""
     signs = ("out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
-
-
-def _with_packed_weights(forward: _Forward) -> _Forward:
-    packed: PackedWeights = {}
-
-    def run(frames: torch.Tensor) -> torch.Tensor:
-        with PackedLinear(packed):
-            return forward(frames)
-
-    return run
 
 
 def _compiled(forward: _Forward) -> _Forward:

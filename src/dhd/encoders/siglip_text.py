@@ -1,12 +1,13 @@
 """SigLIP 2's text tower straight from its files, so that a first query need not wait.
 
 Importing transformers and building its tokenizer take ten times as long as embedding a sentence.
-Use it only where a stored probe shows that it computes what transformers did.
+It is used only where a stored probe shows that it computes what transformers did.
 """
 
 import json
 from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,26 @@ from torch.nn import functional
 
 from dhd.encoders.backends import hf
 from dhd.encoders.base import Encoder
-from dhd.encoders.weights import downloaded_file
+from dhd.encoders.identity import Identity, probes_differ
+from dhd.encoders.probe import probe_text
+from dhd.encoders.weights import digest_of, downloaded_file
 
 _PREFIX = "text_model."
+_POSITIONS = "embeddings/position_embedding/weight"
 
 
-def load_text_tower(name: str) -> Encoder | None:
-    """None for any other model. Raises whatever incomplete files cause."""
-    if not name.startswith("hf:"):
-        return None
+def stored_text_tower(stored: Identity) -> Encoder | None:
+    """The identity's text encoder, if it is one that can be loaded in this way."""
+    name = stored.text_encoder
+    with suppress(Exception):  # loading the whole model mends the fault, or explains it
+        tower = _load(name) if name.startswith("hf:") and stored.text_probe else None
+        if tower and digest_of(tower) == stored.text_weights:
+            is_same = not probes_differ(stored.text_probe, probe_text(tower, name).values)
+            return tower if is_same else None
+    return None
+
+
+def _load(name: str) -> Encoder | None:
     folder = hf.local_path(name) or downloaded_file([name[3:]], ["config.json"]).parent
     config, settings = (
         json.loads((folder / file).read_bytes())
@@ -36,7 +48,7 @@ def load_text_tower(name: str) -> Encoder | None:
         return None
     weights = folder / "model.safetensors"
     tower = _Tower(weights, config.get("text_config", {}))
-    tokenize = _tokenizer(folder, settings, len(tower.part("embeddings.position_embedding")[0]))
+    tokenize = _tokenizer(folder, settings, len(tower.get_buffer(_POSITIONS)))
 
     def encode_text(texts: list[str], device: Any) -> Tensor:
         return tower(torch.tensor([tokenize(text) for text in texts], device=device))
@@ -54,34 +66,25 @@ class _Tower(torch.nn.Module):
         self._eps = config.get("layer_norm_eps", 1e-6)
         with safe_open(weights, "pt") as file:
             for key in (key for key in list(file.keys()) if key.startswith(_PREFIX)):
-                name = key.removeprefix(_PREFIX).replace(".", "/")
+                name = key.removeprefix(_PREFIX).replace(".", "/")  # a buffer's name has no dots
                 self.register_buffer(name, file.get_tensor(key).float())
-
-    def part(self, name: str) -> tuple[Any, Any]:
-        """A layer's weight and bias."""
-        name = name.replace(".", "/")
-        return self._buffers[f"{name}/weight"], self._buffers.get(f"{name}/bias")
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(texts, places) -> (texts, dim)"""
-        states = self.part("embeddings.token_embedding")[0][tokens]
-        states = states + self.part("embeddings.position_embedding")[0]
-        for number in range(self._layers):
-            apply = partial(self._apply_layer, f"encoder.layers.{number}.")
-            normed = apply("layer_norm1", states)
-            heads = (
-                apply(f"self_attn.{x}_proj", normed).unflatten(2, (self._heads, -1)) for x in "qkv"
-            )
-            attended = functional.scaled_dot_product_attention(*(h.transpose(1, 2) for h in heads))
-            states = states + apply("self_attn.out_proj", attended.transpose(1, 2).flatten(2))
-            hidden = apply("mlp.fc1", apply("layer_norm2", states))
-            states = states + apply("mlp.fc2", functional.gelu(hidden, approximate="tanh"))
-        return self._apply_layer(
-            "", "head", self._apply_layer("", "final_layer_norm", states[:, -1])
-        )
+        run, table = self._run_layer, self.get_buffer("embeddings/token_embedding/weight")
+        states = table[tokens] + self.get_buffer(_POSITIONS)
+        for block in (f"encoder/layers/{number}" for number in range(self._layers)):
+            normed = run(f"{block}/layer_norm1", states)
+            projected = (run(f"{block}/self_attn/{x}_proj", normed) for x in "qkv")
+            heads = (p.unflatten(2, (self._heads, -1)).transpose(1, 2) for p in projected)
+            attended = functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+            states = states + run(f"{block}/self_attn/out_proj", attended)
+            hidden = run(f"{block}/mlp/fc1", run(f"{block}/layer_norm2", states))
+            states = states + run(f"{block}/mlp/fc2", functional.gelu(hidden, approximate="tanh"))
+        return run("head", run("final_layer_norm", states[:, -1]))
 
-    def _apply_layer(self, prefix: str, name: str, inputs: Tensor) -> Tensor:
-        weight, bias = self.part(prefix + name)
+    def _run_layer(self, name: str, inputs: Tensor) -> Tensor:
+        weight, bias = self.get_buffer(f"{name}/weight"), self.get_buffer(f"{name}/bias")
         if weight.ndim == 1:
             return functional.layer_norm(inputs, weight.shape, weight, bias, self._eps)
         return functional.linear(inputs, weight, bias)

@@ -67,20 +67,11 @@ class Preprocessing:
     def apply(self, image: Image.Image) -> Image.Image:
         width, height = self._resized(*image.size)
         left, top = self._margin(width, self.width), self._margin(height, self.height)
-        kept = (
-            max(left, 0),
-            max(top, 0),
-            min(left + self.width, width),
-            min(top + self.height, height),
-        )
         # Resizing only the part that the crop keeps halves the time, and changes only rounding.
-        box = (
-            kept[0] * image.width / width,
-            kept[1] * image.height / height,
-            kept[2] * image.width / width,
-            kept[3] * image.height / height,
-        )
-        size = (kept[2] - kept[0], kept[3] - kept[1])
+        x0, x1 = max(left, 0), min(left + self.width, width)
+        y0, y1 = max(top, 0), min(top + self.height, height)
+        (w, h), size = image.size, (x1 - x0, y1 - y0)
+        box = x0 * w / width, y0 * h / height, x1 * w / width, y1 * h / height
         resized = image.resize(size, Image.Resampling[self.interpolation.upper()], box)
         if size == (self.width, self.height):
             return resized

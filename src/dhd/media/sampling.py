@@ -46,6 +46,8 @@ class MediaFile(NamedTuple):
 
 FrameSlot = tuple[int, int]
 """A clip's key, and a frame's place in that clip."""
+Sampled = Iterator[tuple[Image.Image | DhdError, list[FrameSlot]]]
+"""Frames, or why there are none, each with the slots that it fills."""
 
 
 def sample(
@@ -55,7 +57,7 @@ def sample(
     heartbeat: Callable[[], None] = lambda: None,
     whole_seconds: dict[str, float] | None = None,
     least_side: int | None = None,
-) -> Iterator[tuple[Image.Image | DhdError, list[FrameSlot]]]:
+) -> Sampled:
     """Each frame that any clip needs, once, with its uses. An image has only place 0.
 
     The length of a video that is taken whole goes into `whole_seconds`, by path. A timeline's
@@ -80,7 +82,7 @@ def sample(
 
 def _sample_clips(
     video: Video, file: MediaFile, frames: int, whole_seconds: dict[str, float] | None
-) -> Iterator[tuple[Image.Image | DhdError, list[FrameSlot]]]:
+) -> Sampled:
     open_ended = any(math.isnan(clip.end) for clip in file.clips)
     duration = video.duration() if open_ended else math.nan
     if whole_seconds is not None and any(math.isnan(c.end) and not c.start > 0 for c in file.clips):
@@ -93,9 +95,7 @@ def _sample_clips(
     yield from _with_uses((video.frame_at(time), slot) for time, slot in wanted)
 
 
-def _sample_steps(
-    video: Video, stretches: list[Clip], least_side: int | None
-) -> Iterator[tuple[Image.Image | DhdError, list[FrameSlot]]]:
+def _sample_steps(video: Video, stretches: list[Clip], least_side: int | None) -> Sampled:
     first = stretches[0]
     sampler = StepSampler(video, first.start, round((first.end - first.start) / first.steps, 9))
     for clip in stretches:
@@ -106,7 +106,7 @@ def _sample_steps(
 
 def _with_uses(
     slots: Iterable[tuple[Frame | DhdError, FrameSlot]], least_side: int | None = None
-) -> Iterator[tuple[Image.Image | DhdError, list[FrameSlot]]]:
+) -> Sampled:
     for frame, run in groupby(slots, itemgetter(0)):
         image = frame if isinstance(frame, DhdError) else frame.image(least_side)
         yield image, [slot for _, slot in run]

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
 from PIL.Image import Image
 
@@ -117,7 +117,9 @@ def video_duration(path: str, needed: float, heartbeat: Callable[[], None] = lam
         return video.duration()
 
 
-def _serve(answers: BinaryIO) -> None:
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library that prints must not garble the answers
     tasks: queue.SimpleQueue[DecodeTask | DurationTask] = queue.SimpleQueue()
     last_sign = time.monotonic()
 
@@ -144,9 +146,3 @@ def _serve(answers: BinaryIO) -> None:
         for message in tasks.get().run(heartbeat):
             send(message)
         send(FINISHED)
-
-
-def main() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a library that prints must not garble the answers
-    _serve(answers)

@@ -15,19 +15,7 @@ from dhd.encoders.base import Encoder
 from dhd.encoders.weights import find_weights
 from dhd.media.preprocessing import Preprocessing
 
-WEIGHT_FILES = (
-    "open_clip_model.safetensors",
-    "open_clip_pytorch_model.safetensors",
-    "open_clip_pytorch_model.bin",
-    "open_clip_pytorch_model.pth",
-    "model.safetensors",
-    "pytorch_model.bin",
-    "pytorch_model.pth",
-    "model.pth",
-    "*.safetensors",
-    "*.bin",
-    "*.pth",
-)
+WEIGHT_FILES = (*timm.OPEN_CLIP_FILES, *timm.OWN_FILES, "*.safetensors", "*.bin", "*.pth")
 HAS_CLIP_ENCODERS = False
 
 _RESIZE_MODES = {"shortest": "crop", "squash": "squash", "longest": "pad"}

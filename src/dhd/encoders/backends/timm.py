@@ -10,20 +10,14 @@ from dhd.encoders.base import Encoder
 from dhd.encoders.weights import downloaded_file, find_weights
 from dhd.media.preprocessing import Preprocessing
 
-WEIGHT_FILES = (
-    "model.safetensors",
-    "pytorch_model.bin",
-    "pytorch_model.pth",
-    "model.pth",
+OWN_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+OPEN_CLIP_FILES = (
     "open_clip_model.safetensors",
     "open_clip_pytorch_model.safetensors",
     "open_clip_pytorch_model.bin",
     "open_clip_pytorch_model.pth",
-    "*.safetensors",
-    "*.pth",
-    "*.pth.tar",
-    "*.bin",
 )
+WEIGHT_FILES = (*OWN_FILES, *OPEN_CLIP_FILES, "*.safetensors", "*.pth", "*.pth.tar", "*.bin")
 HAS_CLIP_ENCODERS = False
 
 _LOCAL = "timm:local-dir:"

@@ -3,8 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,9 @@ _VERDICT, _FILES = "verdict.json", ("model.xml", "model.bin")
 def prepared_encoder(encoders: EncoderSet, cores: int) -> CompiledEncoder | str:
     """The image encoder in int8, or why it cannot be."""
     folder = _folder(encoders)
-    with _locked(folder):  # ranks that start together wait for one of them
+    with ExitStack() as stack:  # ranks that start together wait for one of them
+        with suppress(OSError):  # a read-only home may still hold the model
+            stack.enter_context(file_lock(folder / ".lock", wait=True))
         model = _read(folder, encoders)
         if model is None:
             made = _prepare(folder, encoders, cores)
@@ -41,14 +42,6 @@ def _folder(encoders: EncoderSet) -> Path:
     recipe = _RECIPE, ov.__version__, has_only_avx2()
     key = json.dumps([*recipe, encoders.image_digest, encoders.grid, *inputs])
     return user_cache() / "int8" / hashlib.sha256(key.encode()).hexdigest()[:16]
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with ExitStack() as stack:
-        with suppress(OSError):  # a read-only home may still hold the model
-            stack.enter_context(file_lock(folder / ".lock", wait=True))
-        yield
 
 
 def _read(folder: Path, encoders: EncoderSet) -> Any:
