@@ -54,6 +54,7 @@ def test_czsl_lists_define_the_pairs(cli, czsl):
     assert rows.path[1] == str(czsl / "images/ripe x/1.jpg")
     assert ("wool", "clogs") in rows.pairs["train"]  # listed, without an image
     assert rows.pairs["val"] == [("faux fur", "clogs"), ("wool", "boots mid-calf")]
+    assert summary["listed_pairs"] == {"train": 3, "val": 2, "test": 2}
     assert summary["missing_media"] == 0
     assert summary["left_out"] == {
         "attribute or set is NA": 2,
