@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from dhd.base.errors import DhdError
+from dhd.base.progress import log
 from dhd.cli.common import (
     PATH,
     device_option,
@@ -154,7 +155,8 @@ def _evaluate(run: Path | None, as_json: bool, scores: Path | None, **options: A
     from dhd.api.run import Run
     from dhd.evaluate.evaluation import MetricOptions
     from dhd.evaluate.score_file import open_score_file
-    from dhd.report.sample_table import check_predictions_output, write_sample_table
+    from dhd.manifest.table import write_table
+    from dhd.report.outputs import check_predictions_output
 
     head, device, table = map(options.pop, ("head", "device", "predictions"))
     if table is not None:
@@ -170,8 +172,9 @@ def _evaluate(run: Path | None, as_json: bool, scores: Path | None, **options: A
         with open_score_file(scores, manifest, split) as file:
             metrics.check(file.rows)
             result = metrics.compute(file.score(split, world, k))
-    if result.predictions:
-        write_sample_table(table, result.predictions)
+    if samples := result.predictions:
+        write_table(table, list(samples[0]), (list(sample.values()) for sample in samples))
+        log.info("Wrote %s.", table)
     if as_json:
         print_json(result.to_json())
     else:

@@ -47,22 +47,11 @@ def report(
     **options: Any,
 ) -> None:
     """Write an HTML page of runs, sweeps and files of scores, with their table and plots."""
-    from dhd.evaluate.intervals import intervals
     from dhd.report.models import Opener
     from dhd.report.write import write_report
 
     written = write_report(paths, outputs, Opener(heads, device, manifest), **options)
-    files = [str(file) for file in written.files]
     if as_json:
-        results = [
-            {"source": entry.source, **entry.result.to_json()}
-            | {split: None for split, world in entry.unavailable if world == "closed"}
-            | {
-                "ci": {world: intervals(found) for world, found in entry.estimates.items()},
-                "within_noise": {world: world in entry.within_noise for world in entry.estimates},
-            }
-            for entry in written.entries
-        ]
-        print_json({"files": files, "results": results, "notes": written.notes})
+        print_json(written)
     else:
-        click.echo("\n".join(f"Wrote {file}" for file in files))
+        click.echo("\n".join(f"Wrote {file}" for file in written["files"]))

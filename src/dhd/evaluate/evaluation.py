@@ -17,7 +17,7 @@ from dhd.cache.reader import FeatureCache
 from dhd.datasets.groups import places_by_value
 from dhd.evaluate.benchmark import Benchmark
 from dhd.evaluate.feasibility import feasible_pairs
-from dhd.evaluate.intervals import Groups, estimate, intervals
+from dhd.evaluate.intervals import Groups, estimate
 from dhd.evaluate.retrieval import retrieval_metrics
 from dhd.evaluate.saved_scores import check_scores_output, write_scores
 from dhd.evaluate.scored_split import ScoredSplit
@@ -88,7 +88,7 @@ class MetricOptions:
         world, by, ci = scored.world, None, None
         groups = Groups.of(scored, self.group_by) if self.ci else None
         if groups:
-            ci = groups.to_json() | intervals(estimate(scored, groups, self.protocol))
+            ci = groups.to_json() | estimate(scored, groups, self.protocol).intervals()
             if caveat := groups.caveat():
                 log.warning("%s", caveat)
         if self.by is not None:
@@ -137,7 +137,7 @@ class MetricOptions:
         ]
         if groups:
             own = groups.among(members)
-            found["ci"] = own.to_json() | intervals(estimate(scored, own, self.protocol, members))
+            found["ci"] = own.to_json() | estimate(scored, own, self.protocol, members).intervals()
         return found
 
 

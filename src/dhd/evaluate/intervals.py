@@ -12,7 +12,7 @@ from dhd.base.errors import DhdError
 from dhd.datasets.groups import EVENT, column_keys, has_column
 from dhd.evaluate.scored_split import ScoredSplit
 from dhd.metrics.bias_sweep import Protocol
-from dhd.metrics.bootstrap import FIGURES, LEVEL, RESAMPLES, Estimate, bootstrap
+from dhd.metrics.bootstrap import LEVEL, RESAMPLES, Estimate, bootstrap
 
 _FEWEST_GROUPS = 10
 _LEAST_SHARED = 0.9
@@ -81,10 +81,6 @@ def estimate(
     """Of all samples, or of the `chosen` ones, for which `groups` then has the numbers."""
     outcomes = scored.outcomes if chosen is None else scored.outcomes[chosen]
     return bootstrap(outcomes, groups.numbers, scored.world.shape[1], protocol, scored.bias)
-
-
-def intervals(found: Estimate) -> dict[str, list[float] | None]:
-    return {name: list(ends) if (ends := found.interval(name)) else None for name in FIGURES}
 
 
 def shared_samples(

@@ -81,6 +81,9 @@ class Estimate:
             return min(float(ends[0]), 0.0), max(float(ends[1]), 0.0)
         return float(ends[0]), float(ends[1])
 
+    def intervals(self) -> dict[str, list[float] | None]:
+        return {name: list(ends) if (ends := self.interval(name)) else None for name in FIGURES}
+
     def is_within_noise(self, figure: str) -> bool | None:
         """Whether the interval of a difference holds 0."""
         interval = self.interval(figure)

@@ -105,8 +105,9 @@ def write_pages(path: Path, plots: Sequence[Plot]) -> None:
 
 def line_chart(
     caption: str, lines: Sequence[Line], x_label: str, y_label: str, *, from_zero: bool = False
-) -> Plot:
-    """Where lines meet, the earlier one is on top, and faint ones are beneath all."""
+) -> list[Plot]:
+    """One plot, or none without points. Earlier lines are on top, and faint ones beneath all."""
+    lines = [line for line in lines if line.points]
 
     def draw(axes: Axes) -> None:
         for line in reversed(lines):
@@ -123,7 +124,8 @@ def line_chart(
         if from_zero:
             axes.set(xlim=(0, None), ylim=(0, None))
 
-    return Plot(caption, (5.4, 3.3), draw, {line.name: line.colour for line in lines})
+    legend = {line.name: line.colour for line in lines}
+    return [Plot(caption, (5.4, 3.3), draw, legend)] if lines else []
 
 
 def factor_chart(

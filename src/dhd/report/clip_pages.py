@@ -29,15 +29,8 @@ def write_hits(
     where = request.where or {}
     filters = [f"{column} is {' or '.join(values)}" for column, values in where.items()]
     note = f" Only rows whose {' and '.join(filters)}." if filters else ""
-    _write(
-        path,
-        f"Search: {words or f'clips like {example}'}",
-        run,
-        note,
-        places,
-        leads,
-        [()] * len(hits),
-    )
+    title = f"Search: {words or f'clips like {example}'}"
+    _write(path, title, run, note, places, leads, [()] * len(hits))
 
 
 def write_predictions(

@@ -4,11 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dhd.base.errors import DhdError, did_you_mean, some
 from dhd.base.progress import log
-from dhd.evaluate.intervals import Groups, best_described, estimate, intervals, shared_samples
+from dhd.evaluate.intervals import Groups, best_described, estimate, shared_samples
 from dhd.evaluate.scored_split import ScoredSplit
 from dhd.metrics.bias_sweep import Protocol
 from dhd.metrics.bootstrap import FIGURES, Estimate
@@ -57,10 +55,12 @@ def compare(
         "protocol": protocol,
         "top_k": top_k,
         "seen_samples": int(is_seen.sum()),
-        "unseen_samples": int(np.logical_not(is_seen).sum()),
+        "unseen_samples": int((~is_seen).sum()),
         **groups.to_json(),
-        "a": _described(entries[0]) | _figures(a),
-        "b": _described(entries[1]) | _figures(b),
+        "a": {"name": entries[0].name, "runs": list(map(str, entries[0].result.runs))}
+        | _figures(a),
+        "b": {"name": entries[1].name, "runs": list(map(str, entries[1].result.runs))}
+        | _figures(b),
         "difference": _figures(a - b),
         "within_noise": {name: (a - b).is_within_noise(name) for name in FIGURES},
     }
@@ -99,9 +99,5 @@ def _as_stored(word: str) -> str:
     return f"{normalize_key(key)}={value}" if sign else word
 
 
-def _described(entry: Entry) -> dict[str, Any]:
-    return {"name": entry.name, "runs": [str(path) for path in entry.result.runs]}
-
-
 def _figures(found: Estimate) -> dict[str, Any]:
-    return {name: found.value(name) for name in FIGURES} | {"ci": intervals(found)}
+    return {name: found.value(name) for name in FIGURES} | {"ci": found.intervals()}

@@ -9,14 +9,16 @@ from dhd.base.errors import DhdError
 from dhd.encoders.identity import Identity
 from dhd.evaluate.intervals import Groups
 from dhd.evaluate.score_matrix import is_score_file
-from dhd.metrics.bootstrap import Estimate
+from dhd.evaluate.scored_split import ScoredSplit
+from dhd.metrics.bootstrap import Estimate, Interval
+from dhd.report.inspection import Inspection
 from dhd.runs.config import RESOURCE_KEYS
 from dhd.runs.folder import RunFolder
 from dhd.sweep.folder import SweepFolder, Trial
 from dhd.sweep.results import Result, label_trials, list_failures, read_results, value_text
 
 _FEWEST_FEATURED = 6
-MOST_FEATURED = 10
+_MOST_FEATURED = 10
 SCORES = "scores"
 """What stands for the head of a file of scores."""
 
@@ -30,6 +32,9 @@ class Entry:
     sweep: Path | None = None
     unavailable: set[tuple[str, str]] = field(default_factory=set)
     """The splits and worlds whose figures could not be computed, as opposed to being undefined."""
+    tested: dict[str, list[ScoredSplit]] = field(default_factory=dict)
+    """By world, each seed on the test split."""
+    inspection: Inspection | None = None
     estimates: dict[str, Estimate] = field(default_factory=dict)
     """By world, the test figures and their resamples."""
     within_noise: set[str] = field(default_factory=set)
@@ -55,9 +60,17 @@ class Entry:
             return f"{self.source} ({head})"
         return head if label == "default" or not self.has_namesakes else f"{head} {label}"
 
-    @property
-    def first_run(self) -> Path:
-        return next(iter(self.result.runs))
+    def interval(self, world: str, metric: str) -> Interval | None:
+        return self.estimates[world].interval(metric) if world in self.estimates else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            **self.result.to_json(),
+            **{split: None for split, world in self.unavailable if world == "closed"},
+            "ci": {world: found.intervals() for world, found in self.estimates.items()},
+            "within_noise": {world: world in self.within_noise for world in self.estimates},
+        }
 
 
 @dataclass
@@ -83,7 +96,7 @@ class Study:
     def featured(self, most: int | None = None) -> list[Entry]:
         """The few that get curves and details: the leaders, then the next best."""
         ranked, leaders = self.ranked(), self.leaders()
-        most = most or min(max(len(leaders), _FEWEST_FEATURED), MOST_FEATURED)
+        most = most or min(max(len(leaders), _FEWEST_FEATURED), _MOST_FEATURED)
         chosen = sorted(ranked, key=lambda entry: entry not in leaders)[:most]
         return [entry for entry in ranked if entry in chosen]
 
@@ -115,7 +128,10 @@ def gather(paths: Iterable[Path]) -> tuple[list[Study], list[str]]:
     if not studies:
         raise DhdError(f"There is nothing to report. {' '.join(notes[:3])}")
     for study in studies.values():
-        _label_runs([entry for entry in study.entries if entry.sweep is None])
+        runs = [entry for entry in study.entries if entry.sweep is None]
+        for entry, label in zip(runs, label_trials([e.result.trial for e in runs]), strict=True):
+            # A run does not record which settings were given, so "default" would be a guess.
+            entry.result = replace(entry.result, label="" if label == "default" else label)
     return list(studies.values()), notes
 
 
@@ -180,10 +196,3 @@ def _add_run(study: Study, path: Path, name: str, description: dict[str, Any]) -
             entry.source += f", {name}"
             return
     study.entries.append(Entry(name, Result(trial, "", {path: outcome}, {})))
-
-
-def _label_runs(entries: list[Entry]) -> None:
-    labels = label_trials([entry.result.trial for entry in entries])
-    for entry, label in zip(entries, labels, strict=True):
-        # A run does not record which settings were given, so "default" would be a guess.
-        entry.result = replace(entry.result, label="" if label == "default" else label)

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +19,9 @@ from dhd.report.models import Model
 _MOST_GROUPS_SHOWN = 30
 _CONFUSIONS = 8
 _EXAMPLES = 6
+_PARTS = {"pair": slice(0, 2), "condition": slice(0, 1), "object": slice(1, 2)}
+
+_Pair = tuple[str, str]
 
 
 class Confusion(NamedTuple):
@@ -57,8 +59,7 @@ class Example(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class Inspection:
+class Inspection(NamedTuple):
     """One run's evaluations, confusions and examples."""
 
     worlds: dict[str, Evaluation]
@@ -66,22 +67,29 @@ class Inspection:
     """Closed-world metrics by column, then by value."""
     confusions: dict[str, list[Confusion]]
     successes: list[Example]
+    """Unseen pairs first."""
     failures: list[Example]
-
-    @property
-    def split(self) -> str:
-        return self.worlds["closed"].split
+    """One for each of the commonest mistakes."""
 
 
-def inspect(
-    model: Model, judged: dict[str, ScoredSplit], columns: Sequence[str] | None
-) -> Inspection:
-    """`judged` is by world. `columns` of None chooses some."""
+def inspect(model: Model, judged: dict[str, ScoredSplit], columns: Sequence[str]) -> Inspection:
+    """`judged` is by world. Without `columns` it chooses some."""
     closed = judged["closed"]
-    columns = _default_columns(closed.rows) if columns is None else columns
-    worlds = {world: MetricOptions().compute(own) for world, own in judged.items()}
-    by = {column: MetricOptions(by=column).compute(closed).by or {} for column in columns}
-    return Inspection(worlds, by, _confusions(closed), *_examples(model, closed))
+    columns = columns or _default_columns(closed.rows)
+    labels, said = closed.labels(), closed.outcomes.predicted(closed.bias).tolist()
+    answers = {i: (labels[i], closed.words(pair)) for i, pair in enumerate(said) if pair >= 0}
+    shuffled = np.random.default_rng(0).permutation(len(labels)).tolist()
+    sample_of = {answers[i]: i for i in shuffled if i in answers}
+    right = [pairs for pairs in sample_of if pairs[0] == pairs[1]]
+    right.sort(key=lambda pairs: bool(closed.outcomes.is_seen[sample_of[pairs]]))
+    wrong = [pairs for pairs, _ in Counter(answers.values()).most_common() if pairs[0] != pairs[1]]
+    return Inspection(
+        {world: MetricOptions().compute(own) for world, own in judged.items()},
+        {column: MetricOptions(by=column).compute(closed).by or {} for column in columns},
+        {kind: _confusions(answers.values(), part) for kind, part in _PARTS.items()},
+        [_example(model, closed, sample_of[pairs], *pairs) for pairs in right[:_EXAMPLES]],
+        [_example(model, closed, sample_of[pairs], *pairs) for pairs in wrong[:_EXAMPLES]],
+    )
 
 
 def largest_groups(groups: dict[str, dict[str, Any]]) -> list[tuple[str, int]]:
@@ -101,71 +109,20 @@ def _default_columns(rows: Rows) -> list[str]:
     return few[:3] or ["condition", "object"]
 
 
-def _words(judged: ScoredSplit, pair: int) -> dict[str, str]:
-    vocabulary = judged.vocabulary
-    c, o = divmod(pair, len(vocabulary.objects))
-    condition, obj = vocabulary.conditions[c], vocabulary.objects[o]
-    return {"pair": f"{condition} · {obj}", "condition": condition, "object": obj}
+def _confusions(answers: Iterable[tuple[_Pair, _Pair]], part: slice) -> list[Confusion]:
+    """The commonest, in that part of the pairs."""
+    texts = [(" · ".join(truth[part]), " · ".join(answer[part])) for truth, answer in answers]
+    totals = Counter(truth for truth, _ in texts)
+    wrong = Counter(pair for pair in texts if pair[0] != pair[1]).most_common(_CONFUSIONS)
+    return [Confusion(*pair, count, 100 * count / totals[pair[0]]) for pair, count in wrong]
 
 
-def _answer_counts(judged: ScoredSplit) -> Counter[tuple[int, int]]:
-    true, predicted = (
-        judged.outcomes.true_pair.tolist(),
-        judged.outcomes.predicted(judged.bias).tolist(),
-    )
-    return Counter(pair for pair in zip(true, predicted, strict=True) if pair[1] >= 0)
-
-
-def _confusions(judged: ScoredSplit) -> dict[str, list[Confusion]]:
-    counts = [
-        (_words(judged, true), _words(judged, predicted), count)
-        for (true, predicted), count in _answer_counts(judged).items()
-    ]
-    confusions = {}
-    for kind in ("pair", "condition", "object"):
-        totals: Counter[str] = Counter()
-        wrong: Counter[tuple[str, str]] = Counter()
-        for truth, answer, count in counts:
-            totals[truth[kind]] += count
-            if truth[kind] != answer[kind]:
-                wrong[truth[kind], answer[kind]] += count
-        confusions[kind] = [
-            Confusion(*words, count, 100 * count / totals[words[0]])
-            for words, count in wrong.most_common(_CONFUSIONS)
-        ]
-    return confusions
-
-
-def _examples(model: Model, judged: ScoredSplit) -> tuple[list[Example], list[Example]]:
-    """Successes, unseen pairs first; and one clip for each of the commonest mistakes."""
-    true, predicted = judged.outcomes.true_pair, judged.outcomes.predicted(judged.bias)
-    sample_of = {
-        (int(true[i]), int(predicted[i])): i
-        for i in np.random.default_rng(0).permutation(len(true)).tolist()
-    }
-
-    def example(true_pair: int, predicted_pair: int) -> Example:
-        sample = sample_of[true_pair, predicted_pair]
-        row, rows = int(judged.samples.rows[sample]), judged.rows
-        explanations = []
-        if isinstance(run := getattr(model, "run", None), Run):
-            for pair in dict.fromkeys((predicted_pair, true_pair)):
-                words = _words(judged, pair)
-                explanations.append(
-                    run.explain(row, condition=words["condition"], object=words["object"])
-                )
-        return Example(
-            rows.path[row],
-            float(rows.start[row]),
-            float(rows.end[row]),
-            _words(judged, true_pair)["pair"],
-            _words(judged, predicted_pair)["pair"],
-            bool(judged.outcomes.is_seen[sample]),
-            explanations,
-            run.identity if isinstance(run, Run) else None,
-        )
-
-    right = [pairs for pairs in sample_of if pairs[0] == pairs[1]]
-    right.sort(key=lambda pairs: bool(judged.outcomes.is_seen[sample_of[pairs]]))
-    wrong = [pairs for pairs, _ in _answer_counts(judged).most_common() if pairs[0] != pairs[1]]
-    return [example(*p) for p in right[:_EXAMPLES]], [example(*p) for p in wrong[:_EXAMPLES]]
+def _example(model: Model, scored: ScoredSplit, sample: int, truth: _Pair, said: _Pair) -> Example:
+    row, rows = int(scored.samples.rows[sample]), scored.rows
+    explanations, identity = [], None
+    if isinstance(run := getattr(model, "run", None), Run):
+        pairs, identity = dict.fromkeys((said, truth)), run.identity
+        explanations = [run.explain(row, condition=c, object=o) for c, o in pairs]
+    clip = rows.path[row], float(rows.start[row]), float(rows.end[row])
+    is_seen = bool(scored.outcomes.is_seen[sample])
+    return Example(*clip, " · ".join(truth), " · ".join(said), is_seen, explanations, identity)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import product
+from typing import Any
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import progress
@@ -11,33 +13,25 @@ from dhd.evaluate.intervals import Groups, NotPaired, best_described, estimate, 
 from dhd.evaluate.scored_split import ScoredSplit, Unavailable
 from dhd.metrics.bootstrap import Estimate
 from dhd.report.entries import Entry, Study
-from dhd.report.inspection import Inspection, inspect
+from dhd.report.inspection import inspect
 from dhd.report.models import Model, Opener
 
 MOST_WITH_INTERVALS = 40
-
-_Tested = dict[str, list[ScoredSplit]]
-"""By world, each seed on the test split."""
+_NOT_PAIRED = "Its test samples are not those of the best row. `dhd compare` may pair them."
 
 
+@dataclass
 class RowEvaluator:
-    """Fills in the entries of studies, and collects inspections and notes."""
+    """Fills in the entries of studies, and collects notes on what they lack."""
 
-    def __init__(
-        self,
-        open_model: Opener,
-        *,
-        details: bool,
-        by: Sequence[str] | None,
-        ci: bool,
-        group_by: str | None,
-    ) -> None:
-        self._open, self._details, self._by = open_model, details, by
-        self._ci, self._group_by = ci, group_by
-        self.inspections: dict[Entry, Inspection] = {}
-        self.caveats: dict[str, None] = {}
-        """On the intervals. They are no notes, which programs take for something lost."""
-        self._names_by_fault: dict[tuple[str, str], dict[str, None]] = {}
+    open_model: Opener
+    details: bool
+    by: Sequence[str]
+    ci: bool
+    group_by: str | None
+    caveats: dict[str, None] = field(default_factory=dict)
+    """On the intervals. They are no notes, which programs take for something lost."""
+    _names_by_fault: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
@@ -46,48 +40,42 @@ class RowEvaluator:
 
     def measure(self, studies: Sequence[Study]) -> list[Study]:
         """Returns the studies, with each file of scores among the rows that it pairs with."""
-        tested: dict[Entry, _Tested] = {}
         with progress("Evaluating rows", sum(len(study.entries) for study in studies)) as advance:
             for study in studies:
-                shown = study.featured() if self._details else []
-                resampled = study.featured(MOST_WITH_INTERVALS) if self._ci else []
+                shown = study.featured() if self.details else []
+                resampled = study.featured(MOST_WITH_INTERVALS) if self.ci else []
                 for entry in study.entries:
-                    tested[entry] = self._evaluate(entry, entry in shown, entry in resampled)
+                    self._evaluate(entry, entry in shown, entry in resampled)
                     advance(1)
-                if self._ci and len(resampled) < len(study.entries):
+                if self.ci and len(resampled) < len(study.entries):
                     self.caveats[
                         f"A sweep's intervals are given for {len(resampled)} rows: by validation, "
                         "the best of each head and then the next best."
                     ] = None
-        studies = _with_files_placed(studies, tested)
-        for study, world in product(studies if self._ci else (), WORLDS):
-            self._resample(
-                study, world, {e: runs for e in study.entries if (runs := tested[e][world])}
-            )
+        studies = _with_files_placed(studies)
+        for study, world in product(studies if self.ci else (), WORLDS):
+            if tested := {e: e.tested[world] for e in study.entries if world in e.tested}:
+                self._resample(study, world, tested)
         return studies
 
-    def _evaluate(self, entry: Entry, is_shown: bool, is_resampled: bool) -> _Tested:
-        tested: _Tested = {world: [] for world in WORLDS}
+    def _evaluate(self, entry: Entry, is_shown: bool, is_resampled: bool) -> None:
         paths = list(entry.result.runs)
-        for path in paths if is_resampled or entry.sweep is None else paths[:is_shown]:
-            try:
-                with self._open(path) as model:
+        try:
+            for path in paths if is_resampled or entry.sweep is None else paths[:is_shown]:
+                with self.open_model(path) as model:
                     found = self._score(entry, model, entry.result.runs[path], is_shown)
                     if is_shown and path == paths[0] and "closed" in found:
-                        self.inspections[entry] = inspect(model, found, self._by)
-            except Unavailable as fault:
-                lost = ["intervals"] * is_resampled + ["curves or examples"] * is_shown
-                self._note(
-                    entry, ", ".join(lost) if entry.sweep else "test figures or examples", fault
-                )
-                entry.unavailable |= set() if entry.sweep else set(product(["test"], WORLDS))
-                return {world: [] for world in WORLDS}
-            for world, scored in found.items() if model.has("test") else ():
-                tested[world].append(scored.without_model())
-        return tested
+                        entry.inspection = inspect(model, found, self.by)
+                for world, scored in found.items() if model.has("test") else ():
+                    entry.tested.setdefault(world, []).append(scored.without_model())
+        except Unavailable as fault:
+            lost = ", ".join(["intervals"] * is_resampled + ["curves or examples"] * is_shown)
+            self._note(entry, lost if entry.sweep else "test figures or examples", fault)
+            entry.unavailable |= set() if entry.sweep else set(product(["test"], WORLDS))
+            entry.tested.clear()
 
     def _score(
-        self, entry: Entry, model: Model, outcome: dict[str, object], is_shown: bool
+        self, entry: Entry, model: Model, outcome: dict[str, Any], is_shown: bool
     ) -> dict[str, ScoredSplit]:
         """By world, on test; or for the details on val, where there is no test split."""
         splits = ["val", "test"] if entry.is_score_file else ["test"]
@@ -118,20 +106,14 @@ class RowEvaluator:
         return found
 
     def _resample(self, study: Study, world: str, tested: dict[Entry, list[ScoredSplit]]) -> None:
-        if not tested:
-            return
-
-        def auc(entry: Entry) -> float:
-            return entry.result.metric("test", world, "auc").mean or 0.0
-
-        best = max(tested, key=auc)
+        best = max(tested, key=lambda entry: entry.result.metric("test", world, "auc").mean or 0.0)
         grouped = best_described([runs[0] for runs in tested.values()])
-        groups = study.groups = Groups.of(grouped, self._group_by)
+        groups = study.groups = Groups.of(grouped, self.group_by)
         if caveat := groups.caveat():
             self.caveats[caveat] = None
         is_paired = {}
         for entry, runs in tested.items():
-            own, chosen = Groups.of(runs[0], self._group_by if runs[0].has_paths else None), None
+            own, chosen = Groups.of(runs[0], self.group_by if runs[0].has_paths else None), None
             with suppress(NotPaired):
                 ours, theirs = shared_samples(grouped, runs[0])
                 if len(ours) == len(grouped.samples) == len(runs[0].samples):
@@ -139,14 +121,9 @@ class RowEvaluator:
             is_paired[entry] = chosen is not None
             seeds = [estimate(run, own, "standard", chosen) for run in runs]
             entry.estimates[world] = Estimate.over_seeds(seeds)
-        for entry in tested:
-            if entry is best:
-                continue
+        for entry in (entry for entry in tested if entry is not best):
             if not (is_paired[entry] and is_paired[best]):
-                fault = (
-                    "Its test samples are not those of the best row. `dhd compare` may pair them."
-                )
-                self._note(entry, "test of the lead", fault)
+                self._note(entry, "test of the lead", _NOT_PAIRED)
             elif (best.estimates[world] - entry.estimates[world]).is_within_noise("auc"):
                 entry.within_noise.add(world)
                 best.within_noise.add(world)
@@ -155,29 +132,27 @@ class RowEvaluator:
         self._names_by_fault.setdefault((lost, str(fault)), {})[entry.name] = None
 
 
-def _agree(found: dict[str, dict[str, object]], stored: object) -> bool:
+def _agree(found: dict[str, Any], stored: dict[str, Any] | None) -> bool:
     """Loosely, since another device rounds otherwise."""
-    assert isinstance(stored, dict | None)
     return stored is not None and all(
-        abs((found[world][name] or 0) - (stored[world][name] or 0)) < 1  # type: ignore[operator]
-        for world in found
-        for name in ("auc", "condition_accuracy", "object_accuracy")
+        abs((found[world][name] or 0) - (stored[world][name] or 0)) < 1
+        for world, name in product(found, ("auc", "condition_accuracy", "object_accuracy"))
     )
 
 
-def _with_files_placed(studies: Sequence[Study], tested: dict[Entry, _Tested]) -> list[Study]:
-    def pairs_with(study: Study, scored: ScoredSplit) -> bool:
-        for entry in study.entries:
-            for other in tested[entry]["closed"][:1]:
-                with suppress(NotPaired):
-                    return bool(shared_samples(other, scored))
-        return False
-
+def _with_files_placed(studies: Sequence[Study]) -> list[Study]:
     placed = [study for study in studies if not study.entries[0].is_score_file]
     for study in (study for study in studies if study.entries[0].is_score_file):
-        own = tested[study.entries[0]]["closed"]
-        if home := next((other for other in placed if own and pairs_with(other, own[0])), None):
+        homes = (s for s in placed for entry in s.entries if _are_paired(entry, study.entries[0]))
+        if home := next(homes, None):
             home.entries += study.entries
         else:
             placed.append(study)
     return placed
+
+
+def _are_paired(first: Entry, second: Entry) -> bool:
+    if "closed" in first.tested and "closed" in second.tested:
+        with suppress(NotPaired):
+            return bool(shared_samples(first.tested["closed"][0], second.tested["closed"][0]))
+    return False

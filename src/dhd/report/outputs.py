@@ -1,9 +1,11 @@
-"""Which files a report or a page may replace."""
+"""Which files a report, a page or a table of predictions may replace."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from dhd.base.errors import DhdError
 from dhd.manifest.lists import CONDITION_NAMES, OBJECT_NAMES
+from dhd.manifest.read_write import check_output
 from dhd.manifest.table import read_table
 
 # What the start of each file holds, by which a report knows its own earlier output.
@@ -15,6 +17,7 @@ _SIGNATURES = {
     ".pdf": b"(dhd report)",
 }
 _STORED_SUFFIXES = (".json", ".h5", ".safetensors")
+_PREDICTED = ("rank", "condition_1", "score_1")
 
 
 def report_files(output: Path) -> list[Path]:
@@ -67,3 +70,12 @@ def _is_report(file: Path) -> bool:
     with file.open("rb") as stream:
         # A PDF names its creator near its end.
         return _SIGNATURES[file.suffix] in stream.read(-1 if file.suffix == ".pdf" else 1024)
+
+
+def check_predictions_output(path: Path) -> None:
+    """An earlier table of predictions is replaced, though it looks like a manifest."""
+    check_output(path)
+    with suppress(DhdError):
+        if path.is_file() and all(map(read_table(path, _PREDICTED).find, _PREDICTED)):
+            return
+    check_not_input(path)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from dhd.evaluate.evaluation import WORLDS
 from dhd.manifest.table import write_table
-from dhd.metrics.bootstrap import Interval
-from dhd.report.entries import Entry, Study
+from dhd.report.entries import Entry
 from dhd.runs.schema import METRICS
 
 MARK = "†"
@@ -30,7 +29,7 @@ class Column(NamedTuple):
         if (self.split, self.world) in entry.unavailable:
             return "unavailable"
         if self.metric == _INTERVAL:
-            ends = interval(entry, self.world, "auc")
+            ends = entry.interval(self.world, "auc")
             mark = MARK * (self.world in entry.within_noise)
             return "" if ends is None else f"[{ends[0]:.2f}, {ends[1]:.2f}]{mark}"
         return entry.result.metric(self.split, self.world, self.metric).text()
@@ -57,10 +56,6 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "±": r"$\pm$",
     MARK: r"\rlap{$^\dagger$}",
 }
-
-
-def interval(entry: Entry, world: str, metric: str) -> Interval | None:
-    return entry.estimates[world].interval(metric) if world in entry.estimates else None
 
 
 def columns(entries: Sequence[Entry]) -> list[Column]:
@@ -90,7 +85,7 @@ def column_groups(shown: Sequence[Column]) -> list[tuple[str, int]]:
     return [(group, len(list(own))) for group, own in groupby(c.group for c in shown)]
 
 
-def write_csv(path: Path, studies: Sequence[Study]) -> None:
+def write_csv(path: Path, entries: Sequence[Entry]) -> None:
     """Every metric, with its mean, its spread and its interval's ends in columns of their own."""
     keys = list(product(("val", "test"), WORLDS, METRICS))
     names = [*("_".join(key) for key in keys), "train_seconds"]
@@ -99,7 +94,7 @@ def write_csv(path: Path, studies: Sequence[Study]) -> None:
         header += [f"test_{world}_{metric}_{end}" for metric in METRICS for end in ("low", "high")]
         header.append(f"test_{world}_within_noise")
     rows = []
-    for entry in _entries(studies):
+    for entry in entries:
         result = entry.result
         row: list[object] = [entry.source, result.trial.head, result.label, len(result.runs)]
         for key in keys:
@@ -108,20 +103,20 @@ def write_csv(path: Path, studies: Sequence[Study]) -> None:
             row += ["unavailable" if not is_known else "undefined" if mean is None else mean, std]
         row += result.train_seconds
         for world in WORLDS:
-            row += [end for m in METRICS for end in interval(entry, world, m) or (None, None)]
+            row += [end for m in METRICS for end in entry.interval(world, m) or (None, None)]
             row.append(world in entry.within_noise if world in entry.estimates else None)
         rows.append(row)
     write_table(path, header, rows)
 
 
-def markdown(studies: Sequence[Study]) -> str:
+def markdown(entries: Sequence[Entry]) -> str:
     def escape(text: str) -> str:
         # An underscore inside a word is not emphasis, and keys read better without a backslash.
         special = r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])"
         return re.sub(special, r"\\\g<0>", " ".join(text.split()))
 
-    shown = columns(_entries(studies))
-    titles, rows = _cells(studies, shown)
+    shown = columns(entries)
+    titles, rows = _cells(entries, shown)
     names = _TITLES | {_INTERVAL: f"AUC, 95% CI ({MARK} within noise of the best)"}
     metrics = [f"{c.split.title()} {c.world} {names[c.metric]}" for c in shown]
     header = [*titles, "Seeds", *metrics, "Train s"]
@@ -131,7 +126,7 @@ def markdown(studies: Sequence[Study]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def latex(studies: Sequence[Study]) -> str:
+def latex(entries: Sequence[Entry]) -> str:
     """One world below the other, shrunk if that is still wider than the text."""
 
     def line(cells: Sequence[str]) -> str:
@@ -141,13 +136,13 @@ def latex(studies: Sequence[Study]) -> str:
 
     body: list[str] = []
     for world in WORLDS:
-        shown = [column for column in columns(_entries(studies)) if column.world == world]
-        titles, rows = _cells(studies, shown)
+        shown = [column for column in columns(entries) if column.world == world]
+        titles, rows = _cells(entries, shown)
         width = len(rows[0])
         body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{world.title()} world}}}} \\"]
         body += (line([cell.replace("learning_rate=", "lr=") for cell in row]) for row in rows)
     body.append(r"\bottomrule")
-    if any(entry.within_noise for entry in _entries(studies)):
+    if any(entry.within_noise for entry in entries):
         note = r"$^\dagger$Within noise of the highest test AUC, or that row itself."
         body.append(rf"\multicolumn{{{width}}}{{l}}{{\rule{{0pt}}{{2.6ex}}{note}}} \\")
     lines = [
@@ -165,14 +160,7 @@ def latex(studies: Sequence[Study]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _entries(studies: Sequence[Study]) -> list[Entry]:
-    return [entry for study in studies for entry in study.entries]
-
-
-def _cells(studies: Sequence[Study], shown: Sequence[Column]) -> tuple[list[str], list[list[str]]]:
-    entries = _entries(studies)
+def _cells(entries: Sequence[Entry], shown: Sequence[Column]) -> tuple[list[str], list[list[str]]]:
     named = text_columns(entries)
-    rows = [
-        [*(c[i] for c in named.values()), *figures(entry, shown)] for i, entry in enumerate(entries)
-    ]
-    return list(named), rows
+    rows = zip(entries, *named.values(), strict=True)
+    return list(named), [[*names, *figures(entry, shown)] for entry, *names in rows]
