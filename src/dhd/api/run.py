@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
-from dhd.api.keywords import with_request_keywords
+from dhd.api.keywords import with_keywords, with_request_keywords
 from dhd.base.progress import log
 from dhd.base.recent import Recent
-from dhd.evaluate.evaluation import Evaluation, MetricOptions, evaluate
+from dhd.evaluate.evaluation import Evaluation, evaluate
+from dhd.evaluate.options import EvalOptions
 from dhd.manifest.in_memory import ManifestSource
 from dhd.predict.added_words import WordSource, listed_words
 from dhd.predict.events import find_events
@@ -44,44 +45,23 @@ class Run(TrainedRun):
         bias: By world, what validation found best to add to the scores of unseen pairs.
     """
 
+    @with_keywords(EvalOptions)
     def evaluate(
         self,
         *,
-        split: Literal["train", "val", "test"] = "test",
-        world: Literal["closed", "open"] = "closed",
-        protocol: Literal["standard", "exact"] = "standard",
-        top_k: int = 1,
-        by: str | None = None,
         cache: CacheSource | None = None,
         manifest: ManifestSource | None = None,
-        feasibility: str | os.PathLike[str] | None = None,
-        retrieval: bool = False,
-        drop_eps: Literal["condition", "object"] | None = None,
-        ci: bool = False,
-        group_by: str | None = None,
         predictions: bool = False,
-        save_scores: str | os.PathLike[str] | None = None,
+        **options: Any,
     ) -> Evaluation:
         """Compute the field's metrics on one split.
 
         Args:
-            split: Which rows to judge.
-            world: The candidates: "closed" has the seen pairs and the split's, and "open" has
-                every condition x object.
-            protocol: "standard" sweeps the bias coarsely, as papers do. "exact" tries every bias.
-            top_k: A sample is right if its pair is among this many.
-            by: A manifest column, for metrics of each of its groups.
             cache: Another cache with the run's encoder, and its own words and splits.
             manifest: Other labels or splits for the cached clips, as `dhd.fit` takes them.
-            feasibility: Mask the open world by "compcos", or by a file of the possible pairs.
-            retrieval: Also rank the clips for each pair, for mAP and precision.
-            drop_eps: For the `dhd` head, leave this primitive's term out of Eq. 25.
-            ci: Also give 95% bootstrap intervals, as `result.ci["auc"]` and so on.
-            group_by: The manifest column whose groups the bootstrap draws. By default `video`,
-                `event` or `path`: the first that makes ten groups.
             predictions: Also give a dict for each sample in `result.predictions`, with its
                 labels, its true pair's rank and its best pairs.
-            save_scores: A .npz file to write every candidate pair's score to.
+            **options: The flags of `dhd eval`.
 
         Returns:
             `seen`, `unseen`, `hm` and `auc` in percent, the other keys of `dhd eval --json`, the
@@ -98,19 +78,8 @@ class Run(TrainedRun):
                     "The run was trained with --manifest, but --cache brings the cache's own "
                     "labels and splits. To evaluate under the run's, give --manifest too."
                 )
-        return evaluate(
-            self,
-            data,
-            is_own=cache is None and manifest is None,
-            split=split,
-            world=world,
-            top_k=top_k,
-            feasibility=feasibility,
-            retrieval=retrieval,
-            drop_eps=drop_eps,
-            save_scores=save_scores,
-            options=MetricOptions(protocol, by, ci, group_by, predictions),
-        )
+        is_own = cache is None and manifest is None
+        return evaluate(self, data, EvalOptions(**options), is_own=is_own, predictions=predictions)
 
     def predict(
         self,

@@ -1,6 +1,5 @@
 """`dhd compare`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,34 +12,19 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.eval import (
-    FIGURE_TITLES,
-    describe_resampling,
-    group_by_option,
-    percent,
-    protocol_options,
-)
+from dhd.cli.eval import FIGURE_TITLES, describe_resampling, eval_options, percent
+from dhd.evaluate.options import EvalOptions
 
 
 @click.command()
 @click.argument("a")
 @click.argument("b")
-@protocol_options
-@group_by_option
+@eval_options("split", "world", "protocol", "top_k", "group_by")
 @click.option("--manifest", type=PATH, help="The labels and splits of a file of scores.")
 @own_heads_option
 @device_option
 @json_option
-def compare(
-    a: str,
-    b: str,
-    split: str,
-    manifest: Path | None,
-    heads: tuple[str, ...],
-    device: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def compare(a: str, b: str, heads: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Give A's lead over B on the same samples, with its 95% interval.
 
     Each is a run, a folder of runs, a file of scores, or a sweep's row as SWEEP:HEAD or
@@ -49,7 +33,8 @@ def compare(
     from dhd.report import comparison
     from dhd.report.models import Opener
 
-    result = comparison.compare((a, b), Opener(heads, device, manifest, split), **options)
+    opener = Opener(heads, options.pop("device"), options.pop("manifest"), options["split"])
+    result = comparison.compare((a, b), opener, EvalOptions(ci=True, **options))
     if as_json:
         print_json(result)
         return

@@ -1,7 +1,7 @@
 """`dhd eval`."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.field_options import search_option
+from dhd.cli.field_options import field_option, search_option
+from dhd.evaluate.options import EvalOptions
 
 FIGURE_TITLES = {
     "seen": "Seen",
@@ -34,46 +35,20 @@ FIGURE_TITLES = {
 _COUNT_TITLES = {"seen_samples": "Seen samples", "unseen_samples": "Unseen samples"}
 
 
-def _choice(*choices: str) -> click.Choice[str]:
-    return click.Choice(choices, case_sensitive=False)
+def eval_options(*names: str) -> Callable[[Any], Any]:
+    """The flags of these fields of `EvalOptions`, or of all."""
 
+    def add(command: Any) -> Any:
+        for field in reversed(fields(EvalOptions)):
+            command = field_option(field)(command) if field.name in names or not names else command
+        return command
 
-def protocol_options(command: Callable[..., None]) -> Callable[..., None]:
-    option = partial(click.option, show_default=True)
-    for add in (
-        option("--top-k", type=int, default=1),
-        option(
-            "--protocol",
-            type=_choice("standard", "exact"),
-            default="standard",
-            help="The sampled bias sweep of published numbers, or every bias.",
-        ),
-        option("--world", type=_choice("closed", "open"), default="closed"),
-        option("--split", type=_choice("train", "val", "test"), default="test"),
-    ):
-        command = add(command)
-    return command
-
-
-group_by_option = click.option(
-    "--group-by",
-    metavar="COLUMN",
-    help="For intervals, draw the samples that share this column together.  "
-    "[default: video, event or path]",
-)
+    return add
 
 
 @click.command()
 @click.argument("run", metavar="[CACHE_OR_RUN]", type=PATH, required=False)
-@protocol_options
-@click.option(
-    "--by",
-    metavar="COLUMN",
-    help="Also give the metrics for each value of a column. `pair` shows which pairs fail, "
-    "and what they are taken for.",
-)
-@click.option("--ci", is_flag=True, help="Also give 95% bootstrap intervals.")
-@group_by_option
+@eval_options()
 @click.option(
     "--predictions",
     metavar="FILE",
@@ -86,20 +61,8 @@ group_by_option = click.option(
     type=PATH,
     help="In place of a run, evaluate another model's score matrix by --manifest.",
 )
-@click.option(
-    "--save-scores", metavar="FILE", type=PATH, help="Write the run's score matrix, as .npz."
-)
 @click.option("--cache", type=PATH, help="Evaluate on another cache, with its own vocabulary.")
 @click.option("--manifest", type=PATH, help="Other labels or splits for the cached clips.")
-@click.option(
-    "--feasibility",
-    metavar="compcos|FILE",
-    help="Mask implausible pairs of the open world, by CompCos's score or a list of those to keep.",
-)
-@click.option("--retrieval", is_flag=True, help="Also give mAP and precision at k of pair queries.")
-@click.option(
-    "--drop-eps", type=_choice("condition", "object"), help="Drop one eps term of DHD's score."
-)
 @click.option(
     "--moments",
     metavar="FILE",
@@ -111,23 +74,19 @@ group_by_option = click.option(
 @own_head_option
 @device_option
 @json_option
-def eval(
-    run: Path | None,
-    moments: Path | None,
-    length: float | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def eval(run: Path | None, moments: Path | None, as_json: bool, **options: Any) -> None:
     """Give seen and unseen accuracy, harmonic mean and AUC; or the recall of moments."""
     if (run is None) == (options["scores"] is None):
         raise click.UsageError("Give a run, or else another model's scores with --scores.")
+    length = options.pop("length")
     if moments is not None:
         from dhd.search.moment_recall import moment_recall
 
-        split, *source = (options.pop(name) for name in ("split", "cache", "head", "device"))
+        split, *source = map(options.pop, ("split", "cache", "head", "device"))
         _refuse(options, "--moments")
         assert run is not None
         result = moment_recall(open_engine(run, *source), moments, split, length)
+        (print_json if as_json else _print_moment_recall)(result)
     elif run is not None and is_cache(run):
         raise DhdError(
             f"{run} is a cache, not a run. Give a run, or judge its search with --moments."
@@ -138,11 +97,6 @@ def eval(
         raise DhdError("--length is for a search for moments. Add --moments, or leave it out.")
     else:
         _evaluate(run, as_json, **options)
-        return
-    if as_json:
-        print_json(result)
-    else:
-        _print_moment_recall(result)
 
 
 def _refuse(names: Iterable[str], reason: str) -> None:
@@ -151,34 +105,36 @@ def _refuse(names: Iterable[str], reason: str) -> None:
             raise DhdError(f"--{name.replace('_', '-')} has no use with {reason}. Leave it out.")
 
 
-def _evaluate(run: Path | None, as_json: bool, scores: Path | None, **options: Any) -> None:
+def _evaluate(run: Path | None, as_json: bool, **options: Any) -> None:
     from dhd.api.run import Run
-    from dhd.evaluate.evaluation import MetricOptions
+    from dhd.evaluate.evaluation import check_columns, is_by_pair, measure
     from dhd.evaluate.score_file import open_score_file
     from dhd.manifest.table import write_table
     from dhd.report.outputs import check_predictions_output
 
-    head, device, table = map(options.pop, ("head", "device", "predictions"))
+    scores, head, device, table = map(options.pop, ("scores", "head", "device", "predictions"))
     if table is not None:
         check_predictions_output(table)
-    asked = {name: options.pop(name) for name in ("protocol", "by", "ci", "group_by")}
-    metrics = MetricOptions(**asked, predictions=table is not None)
-    if scores is None:
-        assert run is not None
-        result = Run.load(run, head=head, device=device).evaluate(**vars(metrics), **options)
+    if run is not None:
+        loaded = Run.load(run, head=head, device=device)
+        result = loaded.evaluate(predictions=table is not None, **options)
     else:
-        manifest, split, world, k = map(options.pop, ("manifest", "split", "world", "top_k"))
-        _refuse([*options, "head"], "--scores")
-        with open_score_file(scores, manifest, split) as file:
-            metrics.check(file.rows)
-            result = metrics.compute(file.score(split, world, k))
+        _refuse(
+            ("cache", "head", "feasibility", "retrieval", "drop_eps", "save_scores"), "--scores"
+        )
+        manifest, _ = map(options.pop, ("manifest", "cache"))
+        asked = EvalOptions(**options)
+        with open_score_file(scores, manifest, asked.split) as file:
+            check_columns(file.rows, asked)
+            scored = file.score(asked.split, asked.world, asked.top_k)
+            result = measure(scored, asked, predictions=table is not None)
     if samples := result.predictions:
         write_table(table, list(samples[0]), (list(sample.values()) for sample in samples))
         log.info("Wrote %s.", table)
     if as_json:
         print_json(result.to_json())
     else:
-        _print_evaluation(result.to_json(), by_pair=metrics.is_by_pair)
+        _print_evaluation(result.to_json(), by_pair=is_by_pair(options["by"]))
 
 
 def _print_moment_recall(result: dict[str, Any]) -> None:

@@ -1,8 +1,8 @@
-"""The fields of a search's and an extraction's options as flags, which other commands share."""
+"""The fields of a search, an extraction and an evaluation as flags, which other commands share."""
 
 from collections.abc import Callable
 from dataclasses import Field, fields
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import click
 
@@ -44,7 +44,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _option(field: Field[Any], help: str | None) -> Callable[[Any], Any]:
+def field_option(field: Field[Any], help: str | None = None) -> Callable[[Any], Any]:
     kind, help = field.metadata["kind"], help or field.metadata["help"]
     flag, settings = f"--{field.name.replace('_', '-')}", _SETTINGS.get(kind, {})
     if kind == "COLUMN=VALUE":
@@ -52,17 +52,18 @@ def _option(field: Field[Any], help: str | None) -> Callable[[Any], Any]:
     elif kind == "SWITCH":
         flag += f"/--no-{flag[2:]}"
     elif kind == "CHOICE":
-        literal, _ = get_args(field.type)
+        literal = field.type if get_origin(field.type) is Literal else get_args(field.type)[0]
         kind, settings = None, {"type": click.Choice(get_args(literal), case_sensitive=False)}
+        settings["show_default"] = True
     return click.option(flag, metavar=kind, default=field.default, help=help, **settings)
 
 
 def search_option(name: str, help: str | None = None) -> Callable[[Any], Any]:
-    return _option(_SEARCH[name], help)
+    return field_option(_SEARCH[name], help)
 
 
 def extract_option(name: str, help: str | None = None) -> Callable[[Any], Any]:
-    return _option(_EXTRACT[name], help)
+    return field_option(_EXTRACT[name], help)
 
 
 def search_options(command: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dhd.cli.common import PATH, device_option, json_option, own_heads_option, print_json
-from dhd.cli.eval import group_by_option
+from dhd.cli.eval import eval_options
 
 
 @click.command()
@@ -32,25 +32,18 @@ from dhd.cli.eval import group_by_option
     default=True,
     help="Give intervals and mark leads within noise, which evaluates every seed.  [default: ci]",
 )
-@group_by_option
+@eval_options("group_by")
 @click.option("--manifest", type=PATH, help="The labels and splits of files of scores.")
 @own_heads_option
 @device_option
 @json_option
-def report(
-    paths: tuple[Path, ...],
-    outputs: tuple[Path, ...],
-    manifest: Path | None,
-    heads: tuple[str, ...],
-    device: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def report(paths: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Write an HTML page of runs, sweeps and files of scores, with their table and plots."""
     from dhd.report.models import Opener
     from dhd.report.write import write_report
 
-    written = write_report(paths, outputs, Opener(heads, device, manifest), **options)
+    opener = Opener(options.pop("heads"), options.pop("device"), options.pop("manifest"))
+    written = write_report(paths, opener, **options)
     if as_json:
         print_json(written)
     else:

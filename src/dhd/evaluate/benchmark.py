@@ -105,19 +105,19 @@ class Benchmark:
         true_pairs = torch.from_numpy(samples.pairs).to(self.run.device)
         return compute_outcomes(self.head, self.lexicon, worlds, self.batches(samples), true_pairs)
 
-    def score(self, split: str, world: str, top_k: int = 1) -> ScoredSplit:
-        """A split in the closed or the whole open world, at the run's bias."""
-        candidates = self.listed(split) if world == "closed" else None
+    def score(
+        self, split: str, world: str, top_k: int = 1, feasible: tuple[Tensor, float] | None = None
+    ) -> ScoredSplit:
+        """A split in a world at the run's bias, or among the feasible pairs at theirs."""
+        whole = self.listed(split) if world == "closed" else None, self.run.bias[world]
+        candidates, bias = feasible or whole
         pairs = self.world(candidates, top_k, is_open=world == "open")
-        return self.score_in(pairs, split, self.run.bias[world])
-
-    def score_in(self, world: World, split: str, bias: float) -> ScoredSplit:
         samples = self.samples(split)
 
         def scores() -> Iterator[Scores]:
-            return head_scores(self.head, self.lexicon, [world], self.batches(samples))
+            return head_scores(self.head, self.lexicon, [pairs], self.batches(samples))
 
-        return ScoredSplit(self.cache.rows, split, samples, self.vocabulary, world, bias, scores)
+        return ScoredSplit(self.cache.rows, split, samples, self.vocabulary, pairs, bias, scores)
 
     def transfer_report(self, samples: Samples) -> dict[str, Any] | None:
         """How another data set relates to what the run was trained on."""

@@ -13,16 +13,15 @@ from dhd.base.progress import log
 from dhd.evaluate.benchmark import Benchmark
 from dhd.heads.base import Lexicon
 from dhd.manifest.lists import read_pairs
-from dhd.metrics.bias_sweep import compute_metrics
-from dhd.metrics.outcomes import Outcomes
+from dhd.metrics.bias_sweep import best_bias, compute_metrics
 
 _SHARES_KEPT = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02)
 
 
 def feasible_pairs(
     benchmark: Benchmark, source: str | os.PathLike[str]
-) -> tuple[Tensor, dict[str, Any], Outcomes | None]:
-    """The (C, O) pairs to keep, a report, and the validation outcomes under that mask.
+) -> tuple[tuple[Tensor, float], dict[str, Any]]:
+    """The (C, O) pairs to keep with the bias that validation chooses among them, and a report.
 
     `source` is "compcos" or a file that lists the plausible pairs.
     """
@@ -40,15 +39,15 @@ def feasible_pairs(
     else:
         masks, reports = [_listed_pairs(benchmark, Path(source))], [{"source": str(source)}]
 
-    best, validation = 0, None
+    best, bias = 0, benchmark.run.bias["open"]
     if benchmark.has("val"):
         worlds = [benchmark.world(mask, is_open=True) for mask in masks]
         outcomes = benchmark.judge(worlds, benchmark.samples("val"))
         areas = [compute_metrics(o, worlds[0].shape[1], "exact").auc or 0.0 for o in outcomes]
         best = areas.index(max(areas))  # among equals, the one that masks least
-        validation = outcomes[best]
+        bias = best_bias(outcomes[best])
     mask = masks[best] | benchmark.seen
-    return mask, reports[best] | {"masked_pairs": int((~mask).sum())}, validation
+    return (mask, bias), reports[best] | {"masked_pairs": int((~mask).sum())}
 
 
 def feasibility_scores(lexicon: Lexicon, seen: Tensor) -> Tensor:

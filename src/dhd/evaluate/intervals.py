@@ -1,8 +1,10 @@
 """Intervals and paired differences of scored models, by resampling groups of samples."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -118,15 +120,15 @@ def shared_samples(
 
 
 def _matches(first: ScoredSplit, second: ScoredSplit, *, by_name: bool) -> list[tuple[int, int]]:
+    """By path or only the file's name, by times and by labels. Repeats match in their order."""
+
     def places(scored: ScoredSplit) -> dict[Hashable, int]:
-        repeats: Counter[Hashable] = Counter()
-        found: dict[Hashable, int] = {}
-        for place, key in enumerate(
-            zip(scored.clips(by_name=by_name), scored.labels(), strict=True)
-        ):
-            found[key, repeats[key]] = place
-            repeats[key] += 1
-        return found
+        rows = scored.rows.take(scored.samples.rows.tolist())
+        names = [Path(path).name for path in rows.path] if by_name else rows.path
+        times = (np.nan_to_num(t, nan=-1).round(3).tolist() for t in (rows.start, rows.end))
+        keys = zip(names, *times, scored.labels(), strict=True)
+        repeats: defaultdict[Hashable, Iterator[int]] = defaultdict(count)
+        return {(key, next(repeats[key])): place for place, key in enumerate(keys)}
 
     theirs = places(second)
     return [(place, theirs[key]) for key, place in places(first).items() if key in theirs]

@@ -16,11 +16,6 @@ from dhd.metrics.true_rank import candidate_scores
 from dhd.metrics.world import with_pairs
 
 
-def check_scores_output(path: Path) -> None:
-    if path.suffix.lower() != ".npz":
-        raise DhdError(f"Cannot save scores as {path}. End its name in .npz.")
-
-
 @torch.inference_mode()
 def write_scores(path: Path, scored: ScoredSplit) -> None:
     """An open world's whole grid, or the scores of a closed world's candidates."""

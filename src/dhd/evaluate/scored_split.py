@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from dhd.base.errors import DhdError
 from dhd.manifest.rows import Rows
 from dhd.manifest.samples import Samples
 from dhd.manifest.vocabulary import Vocabulary
-from dhd.metrics.outcomes import Outcomes
 from dhd.metrics.true_rank import Ranker
 from dhd.metrics.world import Scores, World, outcomes_of_scores, with_pairs
 
@@ -40,9 +38,7 @@ class ScoredSplit:
 
     def __post_init__(self) -> None:
         self._true_pairs = torch.from_numpy(self.samples.pairs).to(self.world.seen.mask.device)
-        self.outcomes: Outcomes = outcomes_of_scores(
-            [self.world], self.batches(), self._true_pairs
-        )[0]
+        (self.outcomes,) = outcomes_of_scores([self.world], self.batches(), self._true_pairs)
 
     def without_model(self) -> "ScoredSplit":
         """Let go of the head or the file, so that many outcomes can be kept."""
@@ -56,16 +52,6 @@ class ScoredSplit:
 
     def labels(self) -> list[tuple[str, str]]:
         return [self.words(pair) for pair in self.samples.pairs.tolist()]
-
-    def clips(self, *, by_name: bool = False) -> list[tuple[str, float, float]]:
-        """Each sample's path, or only its file's name, and times. An absent time is -1."""
-        chosen = self.samples.rows
-        paths = [self.rows.path[row] for row in chosen.tolist()]
-        times = (
-            np.nan_to_num(t[chosen], nan=-1).round(3) for t in (self.rows.start, self.rows.end)
-        )
-        names = [Path(path).name for path in paths] if by_name else paths
-        return list(zip(names, *(t.tolist() for t in times), strict=True))
 
     @torch.inference_mode()
     def predictions(self) -> list[dict[str, Any]]:

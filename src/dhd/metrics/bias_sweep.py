@@ -49,7 +49,8 @@ def compute_metrics(outcomes: Outcomes, objects: int, protocol: Protocol) -> Met
     )
     # The standard sweep starts at the first bias that gets an unseen sample right, or at 1000 if
     # none does. Where that is past every seen sample, it has not measured their accuracy.
-    has_seen = bool(seen_samples) and (seen.max() > 0 or not _any_seen_right(outcomes))
+    can_be_right = outcomes.threshold[outcomes.is_seen] > -np.inf
+    has_seen = bool(seen_samples) and (seen.max() > 0 or not can_be_right.any())
     condition_share, object_share = outcomes.primitives_right(objects).mean(1).tolist()
     return Metrics(
         seen=float(seen.max()) if has_seen else None,
@@ -69,11 +70,6 @@ def best_bias(outcomes: Outcomes) -> float:
     biases = np.append(distinct_biases(outcomes), 0.0)
     biases = biases[np.argsort(np.abs(biases))]
     return float(biases[_harmonic_mean(*_accuracies(outcomes, biases)).argmax()])
-
-
-def _any_seen_right(outcomes: Outcomes) -> bool:
-    """Whether any seen sample is right at some bias."""
-    return bool((outcomes.threshold[outcomes.is_seen] > -np.inf).any())
 
 
 def _sampled_biases(outcomes: Outcomes) -> NDArray[np.float64]:

@@ -61,7 +61,9 @@ class CompositionMetrics:
             return
         true_pair = _labels(condition, "condition", len(scores), conditions) * objects
         true_pair += _labels(object, "object", len(scores), objects)
-        self._world = self._world.to(scores.device)
+        if (world := self._world).seen.mask.device != scores.device:
+            seen, candidates = (p.mask.to(scores.device) for p in (world.seen, world.candidates))
+            self._world = World(seen, candidates, world.top_k)
         step = max(1, GRID_ELEMENTS // (conditions * objects))
         parts = []
         for part, pairs in zip(scores.split(step), true_pair.split(step), strict=True):

@@ -44,13 +44,6 @@ class World:
         self.unseen = PairSet(~seen if candidates is None else candidates & ~seen, prior)
         self.candidates = PairSet(seen | self.unseen.mask)
 
-    def to(self, device: torch.device) -> "World":
-        if self.seen.mask.device == device:
-            return self
-        seen, candidates = self.seen.mask.to(device), self.candidates.mask.to(device)
-        prior = None if self.unseen.prior is None else self.unseen.prior.to(device)
-        return World(seen, candidates, self.top_k, is_open=self.is_open, prior=prior)
-
     def outcomes(self, scores: Scores, true_pair: Tensor) -> Outcomes:
         """The (B,) true pairs are `condition * objects + object`."""
         k, groups = self.top_k + 1, (self.seen, self.unseen)

@@ -139,8 +139,7 @@ class Predictor:
 
 def _feasible(run: TrainedRun, source: str | os.PathLike[str]) -> tuple[Tensor, float]:
     """The mask and the bias that `dhd eval --world open --feasibility` uses."""
-    mask, _, validation = feasible_pairs(_benchmark(run), source)
-    return mask, run.bias["open"] if validation is None else best_bias(validation)
+    return feasible_pairs(_benchmark(run), source)[0]
 
 
 def _mask_from_file(run: TrainedRun, vocab: EncodedVocabulary, path: Path) -> tuple[Tensor, float]:

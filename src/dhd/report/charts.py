@@ -134,9 +134,7 @@ def factor_chart(
     """AUC at each value of one key. Only numbers are joined by a line."""
 
     def draw(axes: Axes) -> None:
-        for shift, (split, spreads) in zip((-0.05, 0.05), by_split.items(), strict=True):
-            places, means, errors = _defined(spreads, shift)
-            colour = SPLIT_COLOURS[split]
+        for colour, places, means, errors in _series(by_split, shift=0.05):
             axes.errorbar(places, means, errors, fmt="o", color=colour, markersize=4)
             joined = [i for i, x in enumerate(places) if values[round(x)].lstrip("-")[:1].isdigit()]
             axes.plot([places[i] for i in joined], [means[i] for i in joined], color=colour)
@@ -151,9 +149,7 @@ def factor_chart(
 
 def ranking_chart(caption: str, names: Sequence[str], by_split: dict[str, list[MeanStd]]) -> Plot:
     def draw(axes: Axes) -> None:
-        for shift, (split, spreads) in zip((-0.13, 0.13), by_split.items(), strict=True):
-            places, means, errors = _defined(spreads, shift)
-            colour = SPLIT_COLOURS[split]
+        for colour, places, means, errors in _series(by_split, shift=0.13):
             axes.errorbar(means, places, xerr=errors, fmt="o", color=colour, markersize=4)
         axes.set_yticks(range(len(names)), [_shortened(name, 48) for name in names])
         axes.set(xlabel="AUC", ylim=(len(names) - 0.5, -0.5))
@@ -161,9 +157,12 @@ def ranking_chart(caption: str, names: Sequence[str], by_split: dict[str, list[M
     return Plot(caption, (7, 0.7 + 0.22 * len(names)), draw, SPLIT_COLOURS)
 
 
-def _defined(spreads: list[MeanStd], shift: float) -> tuple[list[float], list[float], list[float]]:
-    kept = [(i + shift, s.mean, s.std or 0) for i, s in enumerate(spreads) if s.mean is not None]
-    return [k[0] for k in kept], [k[1] for k in kept], [k[2] for k in kept]
+def _series(by_split: dict[str, list[MeanStd]], shift: float) -> Iterator[tuple[Any, ...]]:
+    """Each split's colour, places, means and errors, where defined. `shift` sets the two apart."""
+    for side, (split, spreads) in zip((-shift, shift), by_split.items(), strict=True):
+        kept = [(i + side, s.mean, s.std or 0) for i, s in enumerate(spreads) if s.mean is not None]
+        if kept:
+            yield SPLIT_COLOURS[split], *zip(*kept, strict=True)
 
 
 def _shortened(text: str, most: int) -> str:

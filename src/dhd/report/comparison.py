@@ -7,8 +7,8 @@ from typing import Any
 from dhd.base.errors import DhdError, did_you_mean, some
 from dhd.base.progress import log
 from dhd.evaluate.intervals import Groups, best_described, estimate, shared_samples
+from dhd.evaluate.options import EvalOptions
 from dhd.evaluate.scored_split import ScoredSplit
-from dhd.metrics.bias_sweep import Protocol
 from dhd.metrics.bootstrap import FIGURES, Estimate
 from dhd.report.entries import Entry, gather
 from dhd.report.models import Opener
@@ -16,23 +16,16 @@ from dhd.runs.config import normalize_key
 from dhd.sweep.results import value_text
 
 
-def compare(
-    names: tuple[str, str],
-    open_model: Opener,
-    *,
-    world: str,
-    protocol: Protocol,
-    top_k: int,
-    group_by: str | None,
-) -> dict[str, Any]:
+def compare(names: tuple[str, str], open_model: Opener, options: EvalOptions) -> dict[str, Any]:
     """The first model's figures less the second's. A model with several seeds is their mean."""
-    entries, split = [find_entry(name) for name in names], open_model.split
+    entries = [find_entry(name) for name in names]
     sides: list[list[ScoredSplit]] = [[], []]
     for entry, name, side in zip(entries, names, sides, strict=True):
         for path in entry.result.runs:
             try:
                 with open_model(path) as model:
-                    side.append(model.score(split, world, top_k).without_model())
+                    scored = model.score(options.split, options.world, options.top_k)
+                    side.append(scored.without_model())
             except DhdError as fault:
                 raise DhdError(f"{name} cannot be evaluated. {fault}") from fault
     places = shared_samples(sides[0][0], sides[1][0], names)
@@ -41,19 +34,16 @@ def compare(
             "%s and %s are compared on the %d samples that both have.", *names, len(places[0])
         )
     leader = int(best_described([side[0] for side in sides]) is sides[1][0])
-    groups = Groups.of(sides[leader][0], group_by).among(places[leader])
+    groups = Groups.of(sides[leader][0], options.group_by).among(places[leader])
     if caveat := groups.caveat():
         log.warning("%s", caveat)
     a, b = (
-        Estimate.over_seeds([estimate(run, groups, protocol, own) for run in side])
+        Estimate.over_seeds([estimate(run, groups, options.protocol, own) for run in side])
         for side, own in zip(sides, places, strict=True)
     )
     is_seen = sides[0][0].outcomes.is_seen[places[0]]
     return {
-        "split": split,
-        "world": world,
-        "protocol": protocol,
-        "top_k": top_k,
+        **{key: getattr(options, key) for key in ("split", "world", "protocol", "top_k")},
         "seen_samples": int(is_seen.sum()),
         "unseen_samples": int((~is_seen).sum()),
         **groups.to_json(),

@@ -10,7 +10,8 @@ import numpy as np
 
 from dhd.api.run import Run
 from dhd.encoders.identity import Identity
-from dhd.evaluate.evaluation import Evaluation, MetricOptions
+from dhd.evaluate.evaluation import Evaluation, measure, measure_by
+from dhd.evaluate.options import EvalOptions
 from dhd.evaluate.scored_split import ScoredSplit
 from dhd.manifest.rows import Rows, normalize_label
 from dhd.predict.results import Explanation
@@ -84,8 +85,8 @@ def inspect(model: Model, judged: dict[str, ScoredSplit], columns: Sequence[str]
     right.sort(key=lambda pairs: bool(closed.outcomes.is_seen[sample_of[pairs]]))
     wrong = [pairs for pairs, _ in Counter(answers.values()).most_common() if pairs[0] != pairs[1]]
     return Inspection(
-        {world: MetricOptions().compute(own) for world, own in judged.items()},
-        {column: MetricOptions(by=column).compute(closed).by or {} for column in columns},
+        {world: measure(own, EvalOptions()) for world, own in judged.items()},
+        {column: measure_by(closed, column, "standard") for column in columns},
         {kind: _confusions(answers.values(), part) for kind, part in _PARTS.items()},
         [_example(model, closed, sample_of[pairs], *pairs) for pairs in right[:_EXAMPLES]],
         [_example(model, closed, sample_of[pairs], *pairs) for pairs in wrong[:_EXAMPLES]],

@@ -8,8 +8,9 @@ from typing import Any
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import progress
-from dhd.evaluate.evaluation import WORLDS, MetricOptions
+from dhd.evaluate.evaluation import WORLDS, measure
 from dhd.evaluate.intervals import Groups, NotPaired, best_described, estimate, shared_samples
+from dhd.evaluate.options import EvalOptions
 from dhd.evaluate.scored_split import ScoredSplit, Unavailable
 from dhd.metrics.bootstrap import Estimate
 from dhd.report.entries import Entry, Study
@@ -88,7 +89,7 @@ class RowEvaluator:
                 try:
                     if model.has(split):
                         found[world] = model.score(split, world)
-                        figures[world] = MetricOptions().compute(found[world]).to_json()
+                        figures[world] = measure(found[world], EvalOptions()).to_json()
                 except DhdError as fault:
                     if not entry.is_score_file:
                         raise Unavailable(str(fault)) from fault

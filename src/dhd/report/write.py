@@ -17,9 +17,9 @@ from dhd.report.tables import latex, markdown, write_csv
 
 def write_report(
     paths: Sequence[Path],
-    outputs: Sequence[Path],
     open_model: Opener,
     *,
+    outputs: Sequence[Path],
     by: Sequence[str],
     best: bool,
     ci: bool,
