@@ -19,8 +19,8 @@ from benchmarks.shared.takes import SMALL_CLIP, copies, seeded_clip, write_clips
 from dhd.api.build_cache import build_cache
 from dhd.cache.shards import write_shard
 from dhd.extract.launch import detect_launch
-from dhd.extract.preflight import preflight
 from dhd.extract.settings import Settings
+from dhd.extract.sources import Sources
 from dhd.manifest.read_write import read_manifest
 
 CLIPS_PER_TAKE, ROWS_PER_SHARD, DIM = 76, 400, 8
@@ -48,7 +48,7 @@ def finish_cache(folder, clips, encoder):
     build_cache(write_clips(folder / "first.csv", clips[:1]), cache, encoder=encoder, device="cpu")
     manifest = write_clips(folder / "manifest.csv", clips)
     rows = read_manifest(manifest)
-    found = preflight(rows, cache, 8, Settings(), detect_launch())
+    found = Sources(rows, cache, 8, Settings(), detect_launch())
     found.save()
     for keys in np.array_split(found.keys(rows), -(-len(rows) // ROWS_PER_SHARD)):
         write_shard(cache, keys, np.ones((len(keys), 8, DIM), np.float16))

@@ -1,14 +1,16 @@
 """HDF5 files that carry their own checksum and are written atomically.
 
 A file is built in memory, because HDF5 cannot recover from a full disk. Its SHA-256 goes in the
-user block, the leading bytes that HDF5 ignores.
+user block, the leading bytes that HDF5 ignores. Its content is a dict by dataset name, in which a
+list holds strings and anything else is an array.
 """
 
 import hashlib
 import io
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -28,13 +30,13 @@ class DamagedFileError(DhdError):
         super().__init__(f"{path} is damaged: its checksum is wrong. {REBUILD}")
 
 
-def write(path: Path, fill: Callable[[h5py.File], None]) -> None:
-    _write_if_changed(path, _build(fill)[0])
+def write(path: Path, datasets: Mapping[str, Any]) -> None:
+    _write_if_changed(path, _build(datasets)[0])
 
 
-def add(folder: Path, fill: Callable[[h5py.File], None]) -> Path:
+def add(folder: Path, datasets: Mapping[str, Any]) -> Path:
     """Write a file named after its content, so that writers never have to agree on names."""
-    content, digest = _build(fill)
+    content, digest = _build(datasets)
     path = folder / f"{digest[:24]}.h5"
     _write_if_changed(path, content)
     return path
@@ -45,15 +47,16 @@ def list_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.h5") if not path.name.startswith("."))
 
 
-@contextmanager
-def read(path: Path) -> Iterator[h5py.File]:
+def read(path: Path) -> dict[str, Any]:
     """Load and check the whole file."""
     content = path.read_bytes()
     digest = hashlib.sha256(memoryview(content)[_USER_BLOCK_BYTES:]).hexdigest()
     if content[:_USER_BLOCK_BYTES] != _user_block(digest):
         raise DamagedFileError(path)
     with h5py.File(io.BytesIO(content), "r") as file:
-        yield file
+        names: list[str] = []
+        file.visit(names.append)
+        return {n: _decoded(item[()]) for n in names if isinstance(item := file[n], h5py.Dataset)}
 
 
 def is_intact(path: Path) -> bool:
@@ -62,24 +65,28 @@ def is_intact(path: Path) -> bool:
         return stored == _user_block(hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def put_strings(group: h5py.Group, name: str, strings: Sequence[str]) -> None:
+def _encoded(values: Any) -> Any:
+    if not isinstance(values, list):
+        return values
     # Escapes keep file names that are not UTF-8; HDF5 strings cannot hold NUL.
-    encoded = [s.replace("\0", "\ufffd").encode("utf-8", "surrogateescape") for s in strings]
-    group.create_dataset(name, data=np.array(encoded, dtype=h5py.string_dtype()))
+    encoded = [s.replace("\0", "\ufffd").encode("utf-8", "surrogateescape") for s in values]
+    return np.array(encoded, dtype=h5py.string_dtype())
 
 
-def get_strings(group: h5py.Group, name: str) -> list[str]:
-    return [raw.decode("utf-8", "surrogateescape") for raw in group[name][()].tolist()]
+def _decoded(array: Any) -> Any:
+    if array.dtype != object:
+        return array
+    return [raw.decode("utf-8", "surrogateescape") for raw in array.tolist()]
 
 
 def _user_block(digest: str) -> bytes:
     return (_PREFIX + digest.encode()).ljust(_USER_BLOCK_BYTES, b"\0")
 
 
-def _build(fill: Callable[[h5py.File], None]) -> tuple[memoryview, str]:
+def _build(datasets: Mapping[str, Any]) -> tuple[memoryview, str]:
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", userblock_size=_USER_BLOCK_BYTES) as file:
-        fill(file)
+        file.update({name: _encoded(values) for name, values in datasets.items()})
     content = buffer.getbuffer()
     digest = hashlib.sha256(content[_USER_BLOCK_BYTES:]).hexdigest()
     content[:_USER_BLOCK_BYTES] = _user_block(digest)

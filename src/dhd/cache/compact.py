@@ -45,9 +45,7 @@ def compact(cache: Path, *, forget_replaced: bool) -> Compaction:
         remove_abandoned_files(cache)
         after = Catalogue(cache)
         after.save_index()
-    freed = sum(shard.size for shard in catalogue.shards) - sum(
-        shard.size for shard in after.shards
-    )
+    freed = catalogue.size - after.size
     return Compaction(int((~is_used).sum()), freed, int((is_used & ~is_own).sum()))
 
 
@@ -75,16 +73,13 @@ def _refuse_damage(cache: Path, catalogue: Catalogue) -> None:
 def _rewrite(cache: Path, catalogue: Catalogue, is_used: NDArray[np.bool_]) -> None:
     written = set()
     with progress("Compacting", len(catalogue.shards)) as advance:
-        for shard, used in zip(
-            catalogue.shards, np.split(is_used, catalogue.starts[1:-1]), strict=False
-        ):
-            path = cache / SHARDS / shard.name
+        for shard, first in zip(catalogue.shards, catalogue.starts[:-1], strict=True):
+            path, used = cache / SHARDS / shard.name, is_used[first : first + len(shard.keys)]
             # After a kill, a shard of second copies may be the very successor of an earlier one.
             if not used.all() and path not in written:
                 if used.any():
-                    with checksummed_hdf5.read(path) as file:
-                        arrays = [file[n][()][used] for n in ("features", "grid") if n in file]
-                    written.add(write_shard(cache, shard.keys[used], *arrays))
+                    arrays = {name: a[used] for name, a in checksummed_hdf5.read(path).items()}
+                    written.add(write_shard(cache, arrays.pop("key"), **arrays))
                 (cache / INDEX).unlink(missing_ok=True)  # or it would report the shard as lost
                 path.unlink()
             advance(1)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from dhd.cache import checksummed_hdf5
@@ -25,31 +24,23 @@ class KnownSources:
 
     def refresh(self) -> None:
         """Load the files that other processes have added."""
-        for path in sorted(
-            set(checksummed_hdf5.list_files(self._folder)) - self._loaded, key=_written_at
-        ):
-            self._loaded.add(path)
-            with (
-                suppress(OSError, checksummed_hdf5.DamagedFileError),
-                checksummed_hdf5.read(path) as file,
-            ):
-                kinds, *numbers = (file[name][()].tolist() for name in Source._fields)
+        new = set(checksummed_hdf5.list_files(self._folder)) - self._loaded
+        self._loaded |= new
+        for path in sorted(new, key=_written_at):
+            with suppress(OSError, checksummed_hdf5.DamagedFileError):
+                stored = checksummed_hdf5.read(path)
+                kinds, *numbers = (stored[name].tolist() for name in Source._fields)
                 sources = map(Source, [_KINDS[kind] for kind in kinds], *numbers)
-                self.by_path.update(
-                    zip(checksummed_hdf5.get_strings(file, "path"), sources, strict=True)
-                )
+                self.by_path.update(zip(stored["path"], sources, strict=True))
 
     def share(self, sources: Mapping[str, Source]) -> Path:
         """Add `sources`, and write them to a new file."""
-
-        def fill(file: h5py.File) -> None:
-            checksummed_hdf5.put_strings(file, "path", list(sources))
-            file["kind"] = np.array([_KINDS.index(s.kind) for s in sources.values()], np.uint8)
-            for name, dtype in zip(Source._fields[1:], ("<i8", "<i8", "<u8", "<f8"), strict=True):
-                file[name] = np.array([getattr(s, name) for s in sources.values()], dtype)
-
+        kinds = np.array([_KINDS.index(source.kind) for source in sources.values()], np.uint8)
+        columns = {"path": list(sources), "kind": kinds}
+        for name, dtype in zip(Source._fields[1:], ("<i8", "<i8", "<u8", "<f8"), strict=True):
+            columns[name] = np.array([getattr(s, name) for s in sources.values()], dtype)
         self.by_path.update(sources)
-        path = checksummed_hdf5.add(self._folder, fill)
+        path = checksummed_hdf5.add(self._folder, columns)
         self._loaded.add(path)
         return path
 

@@ -32,7 +32,7 @@ def describe(path: Path) -> dict[str, Any]:
         "objects": len(set(rows.object) - {""}),
         "pairs": sum(map(all, set(zip(rows.condition, rows.object, strict=True)))),
         "shards": len(catalogue.shards),
-        "bytes": sum(shard.size for shard in catalogue.shards),
+        "bytes": catalogue.size,
         "identity": cache.with_grid().identity.to_json(),
         "unreadable": [file._asdict() for file in unreadable],
         "timeline": None

@@ -156,10 +156,7 @@ def remove_abandoned_files(cache: Path) -> None:
 
 
 def _to_json(header: Header) -> dict[str, object]:
-    return {
-        "format_version": header.format_version,
-        "identity": header.identity.to_json(),
-        "imported": header.imported,
-        "only_images": header.only_images,
-        "options": header.options,
-    } | ({} if header.format_version == 1 else {"fps": header.fps})
+    stored = {"format_version": header.format_version, **vars(header)}
+    if header.format_version == 1:
+        del stored["fps"]
+    return stored | {"identity": header.identity.to_json()}

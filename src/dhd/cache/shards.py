@@ -18,6 +18,7 @@ SHARD_BYTES = 64 << 20
 SAVE_EVERY_SECONDS = 30
 
 _FLOAT16_EXPONENT = 0x7C00
+_INDEX_COLUMNS = ("size", "offset", "frames", "grid_offset")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,9 @@ class Shard:
     """Where the features begin in the file. They are contiguous, so no HDF5 call reads them."""
     frames: int
     """1 for images, whatever the cache's number of frames."""
-    keys: NDArray[np.uint64]
     grid_offset: int
     """Like `offset`, or 0. The grid lies apart, so that a head which ignores it never reads it."""
+    keys: NDArray[np.uint64]
 
 
 def to_float16(features: NDArray[np.floating]) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
@@ -49,13 +50,8 @@ def write_shard(
     features: NDArray[np.float16],
     grid: NDArray[np.float16] | None = None,
 ) -> Path:
-    def fill(file: h5py.File) -> None:
-        file["key"] = np.asarray(keys, dtype="<u8")
-        file["features"] = features
-        if grid is not None:
-            file["grid"] = grid
-
-    return checksummed_hdf5.add(cache / SHARDS, fill)
+    arrays = {"key": np.asarray(keys, dtype="<u8"), "features": features, "grid": grid}
+    return checksummed_hdf5.add(cache / SHARDS, {n: a for n, a in arrays.items() if a is not None})
 
 
 class ShardWriter:
@@ -100,13 +96,6 @@ class ShardWriter:
         write_shard(self._cache, keys, parts[:, :, 0], grid)
 
 
-class WindowWriter(ShardWriter):
-    """Stores the mean of a clip encoder's output as one step of a timeline."""
-
-    def add(self, key: int, features: NDArray[np.float16]) -> None:
-        super().add(key, features.mean(0, keepdims=True))
-
-
 class Catalogue:
     """A snapshot of the shards on disk, which maps clip keys to positions.
 
@@ -133,6 +122,7 @@ class Catalogue:
         self.lost = [cache / SHARDS / name for name in indexed.keys() - names]
         """Shards that the index lists, but that are gone or damaged."""
 
+        self.size = sum(shard.size for shard in self.shards)
         self.starts = np.cumsum([0, *(len(shard.keys) for shard in self.shards)])
         """Shard i holds the positions from starts[i] up to starts[i + 1]."""
         self._keys = np.concatenate([np.empty(0, np.uint64), *(s.keys for s in self.shards)])
@@ -146,15 +136,11 @@ class Catalogue:
         return np.where(self._sorted_keys[nearest] == keys, self._positions[nearest], -1)
 
     def save_index(self) -> None:
-        def fill(file: h5py.File) -> None:
-            checksummed_hdf5.put_strings(file, "name", [shard.name for shard in self.shards])
-            for column in ("size", "offset", "frames", "grid_offset"):
-                file[column] = np.array([getattr(s, column) for s in self.shards], np.int64)
-            file["start"] = self.starts
-            file["key"] = self._keys
-
         if not self._index_is_current:
-            checksummed_hdf5.write(self._cache / INDEX, fill)
+            index = {"name": [s.name for s in self.shards], "start": self.starts, "key": self._keys}
+            for column in _INDEX_COLUMNS:
+                index[column] = np.array([getattr(s, column) for s in self.shards], np.int64)
+            checksummed_hdf5.write(self._cache / INDEX, index)
 
 
 def _inspect(path: Path) -> Shard | None:
@@ -167,25 +153,17 @@ def _inspect(path: Path) -> Shard | None:
                 if any(len(a) != len(keys) or a.id.get_offset() + a.nbytes > size for a in arrays):
                     return None
                 grid_offset = arrays[1].id.get_offset() if arrays[1:] else 0
-                return Shard(path.name, size, offset, features.shape[1], keys, grid_offset)
+                return Shard(path.name, size, offset, features.shape[1], grid_offset, keys)
         except Exception:  # HDF5 reports damage with any kind of exception
             return None
 
 
 def _read_index(cache: Path) -> dict[str, Shard]:
     try:
-        with checksummed_hdf5.read(cache / INDEX) as file:
-            names = checksummed_hdf5.get_strings(file, "name")
-            sizes, offsets, frames, starts = (
-                file[column][()].tolist() for column in ("size", "offset", "frames", "start")
-            )
-            keys = file["key"][()]
-            grids = file["grid_offset"][()].tolist() if "grid_offset" in file else [0] * len(names)
+        index = checksummed_hdf5.read(cache / INDEX)
     except (FileNotFoundError, checksummed_hdf5.DamagedFileError):
         return {}
-    return {
-        name: Shard(
-            name, sizes[i], offsets[i], frames[i], keys[starts[i] : starts[i + 1]], grids[i]
-        )
-        for i, name in enumerate(names)
-    }
+    index.setdefault("grid_offset", np.zeros_like(index["size"]))
+    columns = (index[column].tolist() for column in _INDEX_COLUMNS)
+    keys = np.split(index["key"], index["start"][1:-1])
+    return {shard.name: shard for shard in map(Shard, index["name"], *columns, keys)}

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,26 +40,26 @@ class KeyedRows:
 
 def write_rows(cache: Path, keyed: KeyedRows) -> None:
     rows = keyed.rows
-
-    def fill(file: h5py.File) -> None:
-        checksummed_hdf5.put_strings(file, "source", [full_source(rows)])
-        checksummed_hdf5.put_strings(file, "source_folder", [keyed.folder])
-        checksummed_hdf5.put_strings(file, "cache_folder", [str(cache.resolve())])
-        file["key"], file["line"] = keyed.keys, rows.lines
-        file["start"], file["end"] = rows.start, rows.end
-        if keyed.seconds is not None:
-            file["seconds"] = keyed.seconds
-        for name in TEXT_COLUMNS:
-            _put_column(file.create_group(name), getattr(rows, name))
-        checksummed_hdf5.put_strings(file, "extra/names", list(rows.extra))
-        for number, values in enumerate(rows.extra.values()):
-            _put_column(file.create_group(f"extra/{number}"), values)
-        checksummed_hdf5.put_strings(file, "pairs/splits", list(rows.pairs))
-        for number, pairs in enumerate(rows.pairs.values()):
-            _put_column(file.create_group(f"pairs/{number}/condition"), [c for c, _ in pairs])
-            _put_column(file.create_group(f"pairs/{number}/object"), [o for _, o in pairs])
-
-    checksummed_hdf5.write(cache / ROWS, fill)
+    stored = {
+        "source": [full_source(rows)],
+        "source_folder": [keyed.folder],
+        "cache_folder": [str(cache.resolve())],
+        "extra/names": list(rows.extra),
+        "pairs/splits": list(rows.pairs),
+    } | {"key": keyed.keys, "line": rows.lines, "start": rows.start, "end": rows.end}
+    if keyed.seconds is not None:
+        stored["seconds"] = keyed.seconds
+    columns = {name: getattr(rows, name) for name in TEXT_COLUMNS}
+    columns |= {f"extra/{number}": cells for number, cells in enumerate(rows.extra.values())}
+    for number, pairs in enumerate(rows.pairs.values()):
+        columns[f"pairs/{number}/condition"] = [condition for condition, _ in pairs]
+        columns[f"pairs/{number}/object"] = [object_ for _, object_ in pairs]
+    # Each distinct text is stored once: most columns have few, and HDF5 reads strings slowly.
+    for name, cells in columns.items():
+        codes = {text: code for code, text in enumerate(dict.fromkeys(cells))}
+        stored[f"{name}/values"] = list(codes)
+        stored[f"{name}/codes"] = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
+    checksummed_hdf5.write(cache / ROWS, stored)
 
 
 def read_rows(cache: Path, name: str = ROWS) -> KeyedRows:
@@ -67,40 +67,34 @@ def read_rows(cache: Path, name: str = ROWS) -> KeyedRows:
         raise DhdError(
             f"{cache} is unfinished: it has no {name}. Run the command that made it again."
         )
-    with checksummed_hdf5.read(cache / name) as file:
-        path, condition, object_, split, id_ = (_get_column(file[n]) for n in TEXT_COLUMNS)
-        extra = {
-            name: _get_column(file[f"extra/{number}"])
-            for number, name in enumerate(checksummed_hdf5.get_strings(file, "extra/names"))
-        }
-        pairs = {
-            name: _get_pairs(file[f"pairs/{number}"])
-            for number, name in enumerate(checksummed_hdf5.get_strings(file, "pairs/splits"))
-        }
-        source, folder, written_at = (
-            checksummed_hdf5.get_strings(file, name)[0]
-            for name in ("source", "source_folder", "cache_folder")
-        )
-        rows = Rows(
-            source=source,
-            lines=file["line"][()],
-            path=path,
-            start=file["start"][()],
-            end=file["end"][()],
-            condition=condition,
-            object=object_,
-            split=split,
-            id=id_,
-            extra=extra,
-            pairs=pairs,
-        )
-        keys, seconds = file["key"][()], file["seconds"][()] if "seconds" in file else None
+    stored = checksummed_hdf5.read(cache / name)
+
+    def column(name: str) -> Any:
+        return np.array(stored[f"{name}/values"], object)[stored[f"{name}/codes"]].tolist()
+
+    def pairs(group: str) -> list[tuple[str, str]]:
+        return list(zip(column(f"{group}/condition"), column(f"{group}/object"), strict=True))
+
+    rows = Rows(
+        source=stored["source"][0],
+        lines=stored["line"],
+        start=stored["start"],
+        end=stored["end"],
+        extra={name: column(f"extra/{i}") for i, name in enumerate(stored["extra/names"])},
+        pairs={name: pairs(f"pairs/{i}") for i, name in enumerate(stored["pairs/splits"])},
+        **{name: column(name) for name in TEXT_COLUMNS},
+    )
+    (folder,), (written_at,) = stored["source_folder"], stored["cache_folder"]
     rows, folder = _relocate_media(rows, folder, written_at, str(cache.resolve()))
-    return KeyedRows(rows, keys, folder, seconds)
+    return KeyedRows(rows, stored["key"], folder, stored.get("seconds"))
 
 
 def describe_row(rows: Rows, row: int) -> str:
     return f"{rows.path[row]} (row {rows.lines[row]} of {rows.source})"
+
+
+def place_of(rows: Rows, row: int) -> str:
+    return f"{rows.source}, row {rows.lines[row]} ({rows.path[row]})"
 
 
 def full_source(rows: Rows) -> str:
@@ -127,19 +121,3 @@ def _relocate_media(rows: Rows, folder: str, old_cache: str, new_cache: str) -> 
     new = moved(old).rstrip(os.sep) + os.sep
     paths = [new + path[len(old) :] if path.startswith(old) else path for path in rows.path]
     return replace(rows, path=paths), moved(folder)
-
-
-def _put_column(group: h5py.Group, cells: Sequence[str]) -> None:
-    """Store each distinct text once: most columns have few, and HDF5 reads strings slowly."""
-    codes = {text: code for code, text in enumerate(dict.fromkeys(cells))}
-    checksummed_hdf5.put_strings(group, "values", list(codes))
-    group["codes"] = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
-
-
-def _get_column(group: h5py.Group) -> list[str]:
-    values = np.array(checksummed_hdf5.get_strings(group, "values"), dtype=object)
-    return values[group["codes"][()]].tolist()
-
-
-def _get_pairs(group: h5py.Group) -> list[tuple[str, str]]:
-    return list(zip(_get_column(group["condition"]), _get_column(group["object"]), strict=True))

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from dhd.base.errors import DhdError
@@ -15,24 +14,22 @@ from dhd.manifest.rows import Rows
 def read_text(cache: Path) -> TextEmbeddings:
     found: TextEmbeddings = {kind: {} for kind in TEXT_KINDS}
     for path in checksummed_hdf5.list_files(cache / TEXT):
-        with checksummed_hdf5.read(path) as file:
-            for kind, group in file.items():
-                texts = checksummed_hdf5.get_strings(group, "text")
-                found[kind].update(zip(texts, group["embedding"][()], strict=True))
+        stored = checksummed_hdf5.read(path)
+        for kind in TEXT_KINDS:
+            if texts := stored.get(f"{kind}/text"):
+                found[kind].update(zip(texts, stored[f"{kind}/embedding"], strict=True))
     return found
 
 
 def add_text(cache: Path, embeddings: TextEmbeddings) -> Path | None:
-    def fill(file: h5py.File) -> None:
-        for kind, vectors in embeddings.items():
-            if vectors:
-                matrix = np.array(list(vectors.values()), np.float32)
-                if not np.isfinite(matrix).all():
-                    raise DhdError(f"The {kind} embeddings hold NaN or infinity.")
-                checksummed_hdf5.put_strings(file, f"{kind}/text", list(vectors))
-                file[f"{kind}/embedding"] = matrix
-
-    return checksummed_hdf5.add(cache / TEXT, fill) if any(embeddings.values()) else None
+    stored: dict[str, object] = {}
+    for kind, vectors in embeddings.items():
+        if vectors:
+            matrix = np.array(list(vectors.values()), np.float32)
+            if not np.isfinite(matrix).all():
+                raise DhdError(f"The {kind} embeddings hold NaN or infinity.")
+            stored |= {f"{kind}/text": list(vectors), f"{kind}/embedding": matrix}
+    return checksummed_hdf5.add(cache / TEXT, stored) if stored else None
 
 
 def texts_of(rows: Rows, *, with_pairs: bool) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dhd.base.errors import DhdError
 from dhd.cache.shards import Catalogue
 from dhd.cache.steps import concatenated_ranges, end_slack, segment_steps, step_counts
-from dhd.cache.stored_rows import KeyedRows
+from dhd.cache.stored_rows import KeyedRows, place_of
 from dhd.manifest.rows import Rows
 from dhd.media.segments import latest_end, outside_error, warn_of_overshoots
 
@@ -106,12 +106,8 @@ def misfits(rows: Rows, seconds: NDArray[np.float64], fps: float) -> NDArray[np.
 def check_segments(
     rows: Rows, seconds: NDArray[np.float64], fps: float, *, warn: bool = True
 ) -> None:
-    def place(row: int) -> str:
-        return f"{rows.source}, row {rows.lines[row]} ({rows.path[row]})"
-
     for row in misfits(rows, seconds, fps)[:1].tolist():
-        raise DhdError(
-            f"{place(row)}: {outside_error(rows.start[row], rows.end[row], seconds[row])}."
-        )
+        error = outside_error(rows.start[row], rows.end[row], seconds[row])
+        raise DhdError(f"{place_of(rows, row)}: {error}.")
     if warn and (late := np.flatnonzero(rows.end > seconds + end_slack(fps)).tolist()):
-        warn_of_overshoots(len(late), place(late[0]))
+        warn_of_overshoots(len(late), place_of(rows, late[0]))

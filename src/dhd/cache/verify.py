@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dhd.base.progress import log, progress
-from dhd.cache import checksummed_hdf5
+from dhd.cache.checksummed_hdf5 import is_intact, list_files
 from dhd.cache.layout import ROWS, SHARDS, TEXT, read_header
 from dhd.cache.replace_rows import kept_rows
 from dhd.cache.reports import read_failures
@@ -47,13 +47,10 @@ def verify(cache: Path) -> Verification:
     """Check every checksum. A damaged shard is renamed, so that nothing reads it again."""
     header = read_header(cache)
     identity = header.identity
-    files = [
-        *checksummed_hdf5.list_files(cache / SHARDS),
-        *checksummed_hdf5.list_files(cache / TEXT),
-    ]
+    files = [*list_files(cache / SHARDS), *list_files(cache / TEXT)]
     damaged = {path.with_suffix("") for path in _marked_files(cache)} - set(files)
     with ThreadPoolExecutor(4) as threads, progress("Checking files", len(files)) as advance:
-        for path, intact in zip(files, threads.map(checksummed_hdf5.is_intact, files), strict=True):
+        for path, intact in zip(files, threads.map(is_intact, files), strict=True):
             advance(1)
             if not intact:
                 damaged.add(path)
@@ -62,7 +59,7 @@ def verify(cache: Path) -> Verification:
                 except OSError as error:
                     log.warning("%s stays in use (%s). Delete it.", path, error.strerror)
     catalogue, missing = Catalogue(cache), []
-    if (cache / ROWS).exists() and checksummed_hdf5.is_intact(cache / ROWS):
+    if (cache / ROWS).exists() and is_intact(cache / ROWS):
         keyed = read_rows(cache)
         rows, missing = keyed.rows, keyed.keys[~are_stored(keyed, header.fps, catalogue)].tolist()
         text_files_intact = identity.text_encoder and all(p.parent.name != TEXT for p in damaged)
@@ -71,7 +68,7 @@ def verify(cache: Path) -> Verification:
     else:
         damaged.add(cache / ROWS)
     replaced = (cache / name for name in kept_rows(cache).values())
-    damaged.update(path for path in replaced if not checksummed_hdf5.is_intact(path))
+    damaged.update(path for path in replaced if not is_intact(path))
     failures = read_failures(cache)
     unreadable = sum(key in failures for key in missing)
     damaged.update(catalogue.lost)
@@ -80,11 +77,7 @@ def verify(cache: Path) -> Verification:
 
 def set_aside_damaged_files(cache: Path) -> None:
     """The part of `verify` that is quick enough to run before every extraction."""
-    text = [
-        path
-        for path in checksummed_hdf5.list_files(cache / TEXT)
-        if not checksummed_hdf5.is_intact(path)
-    ]
+    text = [path for path in list_files(cache / TEXT) if not is_intact(path)]
     for path in Catalogue(cache).damaged + text:
         log.warning("%s is damaged, and will be made again.", path)
         with suppress(FileNotFoundError):  # another process was quicker
@@ -101,8 +94,4 @@ def _mark_damaged(path: Path) -> None:
 
 
 def _marked_files(cache: Path) -> list[Path]:
-    return [
-        path
-        for folder in (SHARDS, TEXT)
-        for path in (cache / folder).glob(f"*.h5{_DAMAGED_SUFFIX}")
-    ]
+    return [p for folder in (SHARDS, TEXT) for p in (cache / folder).glob(f"*.h5{_DAMAGED_SUFFIX}")]

@@ -12,17 +12,9 @@ from numpy.typing import NDArray
 from dhd.base.errors import DhdError
 from dhd.base.locks import folder_lock
 from dhd.base.progress import progress
-from dhd.cache import checksummed_hdf5
-from dhd.cache.layout import (
-    ROWS,
-    SHARDS,
-    TEXT,
-    Header,
-    create_header,
-    existing_header,
-    partial_files,
-    write_header,
-)
+from dhd.cache import layout
+from dhd.cache.checksummed_hdf5 import list_files
+from dhd.cache.layout import ROWS, SHARDS, TEXT, Header
 from dhd.cache.reader import FeatureCache
 from dhd.cache.replace_rows import kept_rows, store_rows
 from dhd.cache.shards import Catalogue, ShardWriter, to_float16
@@ -108,12 +100,12 @@ def _write(
     add: bool,
 ) -> FeatureCache:
     """`keyed` is filled in while `blocks` are read."""
-    stored = existing_header(cache) or create_header(cache, header)
+    stored = layout.existing_header(cache) or layout.create_header(cache, header)
     if not stored.imported:
         raise DhdError(f"{cache} was made by `dhd extract`. Choose another output.")
     with folder_lock(cache, shared=True):  # against `dhd cache compact`
         # Deleted at the end, by when a process that is still alive has renamed its own.
-        leftovers = partial_files(cache)
+        leftovers = layout.partial_files(cache)
         _settle_header(cache, stored, header)
         set_aside_damaged_files(cache)
         catalogue, shards = Catalogue(cache), ShardWriter(cache, header.identity.grid)
@@ -124,7 +116,7 @@ def _write(
                 shards.save_if_due()
         shards.save()
         # Rows that stay, or are restored later, still need their words.
-        text_files = checksummed_hdf5.list_files(cache / TEXT)
+        text_files = list_files(cache / TEXT)
         earlier = read_text(cache) if (cache / ROWS).exists() else {}
         text_file = add_text(cache, {k: earlier.get(k, {}) | text.get(k, {}) for k in TEXT_KINDS})
         for path in {*text_files, *leftovers} - {text_file}:
@@ -138,7 +130,7 @@ def _write(
 def _settle_header(cache: Path, stored: Header, header: Header) -> None:
     if not ((cache / ROWS).exists() or kept_rows(cache)):
         # An attempt that failed, perhaps with other settings.
-        for path in checksummed_hdf5.list_files(cache / SHARDS):
+        for path in list_files(cache / SHARDS):
             path.unlink()
     elif differences := stored.identity.differences(header.identity):
         raise DhdError(
@@ -149,7 +141,7 @@ def _settle_header(cache: Path, stored: Header, header: Header) -> None:
         probes = {name: getattr(stored.identity, name) for name in ("probe", "text_probe")}
         header = replace(header, identity=replace(header.identity, **probes))
     if header != stored:
-        write_header(cache, header)
+        layout.write_header(cache, header)
 
 
 def _finite_float16(

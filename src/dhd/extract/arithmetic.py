@@ -21,8 +21,8 @@ _LEAST_FLOPS = 5e9  # a frame. Below it, as with ResNet-18, int8 would hardly re
 class Arithmetic:
     """Chooses how an extraction's image encoder runs."""
 
-    def __init__(self, encoders: EncoderSet, settings: Settings, cores: int) -> None:
-        self._encoders, self._settings, self._cores = encoders, settings, cores
+    def __init__(self, cache: Path, encoders: EncoderSet, settings: Settings, cores: int) -> None:
+        self._cache, self._encoders, self._settings, self._cores = cache, encoders, settings, cores
 
     def suits_int8(self, like: Header | None) -> bool:
         """For a new cache, perhaps `like` another. This prepares the encoder if need be."""
@@ -44,8 +44,8 @@ class Arithmetic:
             log.info("The encoder runs in torch, not in int8, since %s.", self._int8)
         return not isinstance(self._int8, str)
 
-    def check(self, cache: Path, header: Header) -> None:
-        asked = self._settings.precision
+    def check(self, header: Header) -> None:
+        cache, asked = self._cache, self._settings.precision
         if asked not in (None, "auto") and (asked == "int8") != header.is_int8:
             raise DhdError(
                 f"{cache} was made in {'int8' if header.is_int8 else 'floating point'}, and "
@@ -53,11 +53,11 @@ class Arithmetic:
                 "or choose another output."
             )
 
-    def runner(self, cache: Path, header: Header) -> "EncoderRunner":
+    def runner(self, header: Header) -> "EncoderRunner":
         from dhd.base.device import choose_device
         from dhd.encoders.runner import EncoderRunner
 
-        encoders, settings, int8 = self._encoders, self._settings, None
+        cache, encoders, settings, int8 = self._cache, self._encoders, self._settings, None
         if header.is_int8:
             fault = f"{cache} was made in int8, which cannot be used here"
             int8 = self._required_int8(fault, "Extract into a new cache.")

@@ -1,17 +1,19 @@
 """The extraction loop: decode workers feed the encoder, and finished clips go into shards."""
 
+import shutil
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from rich.filesize import decimal
 
-from dhd.base.progress import progress
+from dhd.base.progress import log, progress
 from dhd.base.threads import batch_threads
-from dhd.cache.shards import ShardWriter, WindowWriter, to_float16
+from dhd.cache.shards import ShardWriter, to_float16
 from dhd.encoders.identity import Identity
 from dhd.encoders.runner import EncoderRunner
 from dhd.extract.encoder_inputs import EncoderInputs
@@ -55,7 +57,10 @@ def run_job(
     failures: dict[int, str] = {}
     backlog = 2 * workers + runner.inputs_per_batch * runner.frames_per_input // 16
     parts = dict.fromkeys(lengths, 1) if runner.takes_clips else lengths
-    writer = WindowWriter if settings.timeline and runner.takes_clips else ShardWriter
+    is_pooled = bool(settings.timeline) and runner.takes_clips
+    if identity.grid:
+        steps_each = identity.frames if runner.takes_clips and not is_pooled else 1
+        _say_disk_cost(cache, identity.grid, 2 * identity.dim * steps_each * sum(parts.values()))
     total = sum(parts.values()) if by_step else len(parts)
     whole_seconds: dict[str, float] = {}
     title = "Extracting" if settings.fps else "Extracting clips"
@@ -65,9 +70,9 @@ def run_job(
         batch_threads(shared_cores) as (executor, parallel),
         DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=backlog) as pool,
         # Last, so that it saves before a slow batch is waited for.
-        writer(cache, identity.grid) as shards,
+        ShardWriter(cache, identity.grid) as shards,
     ):
-        assembler = _Assembler(parts, by_step, shards, failures, advance)
+        assembler = _Assembler(dict(parts), by_step, is_pooled, shards, failures, advance)
         batches = _BatchEncoder(runner, executor, parallel, assembler.add, shards.save_if_due)
         for _, answer in pool.answers(while_waiting=batches.collect_finished):
             failures |= answer.failures
@@ -87,6 +92,18 @@ def run_job(
     summary.seconds["waiting_for_decoders"] = pool.waited_seconds
     summary.seconds["writing"] = shards.seconds
     return {key: failures[key] for key in assembler.unfinished}
+
+
+def _say_disk_cost(cache: Path, size: int, plain_bytes: int) -> None:
+    free = shutil.disk_usage(cache).free
+    cost = (
+        f"The {size} x {size} grid will take {decimal(plain_bytes * size**2)} on disk, beside "
+        f"{decimal(plain_bytes)} for the frames' features. {decimal(free)} is free."
+    )
+    if plain_bytes * (1 + size**2) > free:
+        log.warning("%s Make room, or choose a smaller grid.", cost)
+    else:
+        log.info("%s", cost)
 
 
 @dataclass
@@ -149,21 +166,21 @@ class _BatchEncoder:
             self.collect_finished(_TICK_SECONDS)
 
 
+@dataclass
 class _Assembler:
-    """Stores a clip once it has all its time steps or, `by_step`, each under the next key."""
+    """Stores a clip once it has all its time steps or, `by_step`, each under the next key.
 
-    def __init__(
-        self,
-        lengths: dict[int, int],
-        by_step: bool,
-        shards: ShardWriter,
-        failures: dict[int, str],
-        advance: Callable[[int], None],
-    ) -> None:
-        self.unfinished, self.stored = dict(lengths), 0
-        self._by_step, self._shards = by_step, shards
-        self._failures, self._advance = failures, advance
-        self._gathered: dict[int, dict[int, NDArray[np.float16]]] = {}
+    If it `is_pooled`, the mean of a clip encoder's output is one step of a timeline.
+    """
+
+    unfinished: dict[int, int]
+    by_step: bool
+    is_pooled: bool
+    shards: ShardWriter
+    failures: dict[int, str]
+    advance: Callable[[int], None]
+    stored: int = 0
+    _gathered: dict[int, dict[int, NDArray[np.float16]]] = field(default_factory=dict)
 
     def add(self, features: NDArray[np.float32], uses: list[list[FrameSlot]]) -> None:
         half, finite = to_float16(features)
@@ -173,19 +190,20 @@ class _Assembler:
                 if is_finite:
                     self._add(key, place, feature)
                 else:
-                    self._failures[key] = "the encoder gave NaN or a value beyond float16"
-        self._advance(self.stored - before)
+                    self.failures[key] = "the encoder gave NaN or a value beyond float16"
+        self.advance(self.stored - before)
 
     def _add(self, key: int, place: int, feature: NDArray[np.float16]) -> None:
         self.unfinished[key] -= 1
         if is_last := not self.unfinished[key]:
             del self.unfinished[key]
-        if self._by_step:
-            self._shards.add((key + place) % 2**64, feature)
+        if self.by_step:
+            self.shards.add((key + place) % 2**64, feature)
         else:
             self._gathered.setdefault(key, {})[place] = feature
             if not is_last:
                 return
             frames = self._gathered.pop(key)
-            self._shards.add(key, np.concatenate([frames[i] for i in range(len(frames))]))
+            clip = np.concatenate([frames[i] for i in range(len(frames))])
+            self.shards.add(key, clip.mean(0, keepdims=True) if self.is_pooled else clip)
         self.stored += 1

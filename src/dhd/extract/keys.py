@@ -13,24 +13,21 @@ from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError
 from dhd.cache.migration import former_fingerprint
-from dhd.cache.shards import Catalogue
 from dhd.extract.sources import Sources
 from dhd.manifest.rows import Rows
 from dhd.media.fingerprints import Source, clip_keys, redone_keys
 
 
-def current_keys(
-    rows: Rows, found: Sources, catalogue: Catalogue, frames: int, redo: tuple[str, ...]
-) -> NDArray[np.uint64]:
-    keys = found.keys(rows)
+def current_keys(rows: Rows, found: Sources) -> NDArray[np.uint64]:
+    keys, catalogue = found.keys(rows), found.catalogue
     is_redone = catalogue.locate(redone_keys(keys)) >= 0
-    if redo:
+    if redo := found.settings.redo:
         chosen = _matching_paths(rows, redo) - found.absent
         is_redone |= np.array([path in chosen for path in rows.path])
     keys = np.where(is_redone, redone_keys(keys), keys)
     if catalogue.shards:
         for row in np.flatnonzero(~is_redone & (catalogue.locate(keys) < 0)).tolist():
-            if stored := _former_key(rows, row, found, catalogue, frames):
+            if stored := _former_key(rows, row, found):
                 keys[row] = stored
     return keys
 
@@ -51,17 +48,15 @@ def _matching_paths(rows: Rows, patterns: tuple[str, ...]) -> set[str]:
     return chosen
 
 
-def _former_key(
-    rows: Rows, row: int, found: Sources, catalogue: Catalogue, frames: int
-) -> int | None:
+def _former_key(rows: Rows, row: int, found: Sources) -> int | None:
     """A frame folder's key from when other frames of it were sampled, if the cache holds that."""
     path = rows.path[row]
     if path in found.by_path and found.by_path[path].kind != "frames":
         return None
     with suppress(OSError, ValueError):
-        fingerprint = former_fingerprint(path, frames)
+        fingerprint = former_fingerprint(path, found.frames)
         key = clip_keys([fingerprint], rows.start[[row]], rows.end[[row]])
-        if catalogue.locate(key)[0] >= 0:
+        if found.catalogue.locate(key)[0] >= 0:
             # Remembered in place of today's, so that the features still outlive the folder.
             known = found.known.by_path.get(path)
             found.unsaved.pop(path, None)

@@ -3,8 +3,6 @@
 Imports nothing heavy, because `dhd --help` reads it.
 """
 
-# ruff: noqa: RUF009 (`_option` makes a field, not a shared default)
-
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 

@@ -1,18 +1,17 @@
 """From a manifest or a folder of media to a feature cache."""
 
 import os
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
-
-from rich.filesize import decimal
+from typing import Any
 
 from dhd.base.errors import DhdError
 from dhd.base.files import WriteError
 from dhd.base.locks import folder_lock
 from dhd.base.progress import log
 from dhd.cache import layout, reports
+from dhd.cache.layout import Header
 from dhd.cache.replace_rows import store_rows
 from dhd.cache.shards import Catalogue
 from dhd.cache.text import add_text, texts_to_add
@@ -23,16 +22,15 @@ from dhd.encoders.identity import Identity
 from dhd.extract.arithmetic import Arithmetic
 from dhd.extract.folder import is_media, read_file, read_folder
 from dhd.extract.launch import Launch, detect_launch
-from dhd.extract.preflight import Preflight, preflight
+from dhd.extract.preflight import preflight, preflight_timelines
 from dhd.extract.rate import with_rate
 from dhd.extract.settings import Settings
+from dhd.extract.sources import Sources
 from dhd.extract.summary import ExtractionSummary
-from dhd.extract.timelines import preflight_timelines
 from dhd.manifest.in_memory import ManifestSource
 from dhd.manifest.prompts import ANY_FOOTAGE
 from dhd.manifest.read_write import read_manifest
 from dhd.manifest.rows import Rows
-from dhd.media.sampling import MediaFile
 
 _INT8 = {"precision": "int8"}
 
@@ -69,7 +67,7 @@ def _extract(
     loose = _read_media(source, settings)
     settings = with_rate(settings, cache, header, other, loose.path if loose else [], launch.cores)
     encoders = EncoderSet(settings, _inherited_identity(header, like))
-    arithmetic = Arithmetic(encoders, settings, launch.cores)
+    arithmetic = Arithmetic(cache, encoders, settings, launch.cores)
     rows = read_manifest(source) if loose is None else loose
     if header:
         _checked_identity(cache, header, encoders, images=False, text=False)
@@ -79,10 +77,11 @@ def _extract(
     frames = encoders.frames  # which may take loading the encoder
     windows = bool(settings.timeline) and encoders.takes_clips
     early_loading = time.perf_counter() - asking
-    if settings.timeline:
-        found = preflight_timelines(rows, cache, frames, settings, launch, windows=windows)
+    sources = Sources(rows, cache, frames, settings, launch)
+    if settings.fps:
+        found = preflight_timelines(rows, sources, settings.fps, windows=windows)
     else:
-        found = preflight(rows, cache, frames, settings, launch)
+        found = preflight(rows, sources)
     rows, files, failures = found.keyed.rows, found.files, found.failures
     summary = ExtractionSummary(len(rows), launch, "steps" if settings.timeline else "clips")
     checked = time.perf_counter() - early_loading
@@ -93,34 +92,30 @@ def _extract(
         from dhd.base.device import choose_device  # which imports torch
 
         device = choose_device(settings.device)
+    only_images = not settings.timeline and set(sources.kinds.values()) <= {"image"}
     # Read again: another process may have made or changed it while this one checked files.
-    header = layout.existing_header(cache) or layout.create_header(
-        cache,
-        _new_header(
-            encoders,
-            arithmetic.suits_int8(other),
-            settings,
-            _only_images(settings, found) and not like,
-        ),
-    )
-    arithmetic.check(cache, header)
-    header = _update_header(cache, header, encoders, settings, found, bool(files), bool(texts))
+    if (header := layout.existing_header(cache)) is None:
+        header = _new_header(encoders, arithmetic.suits_int8(other), only_images and not like)
+        header = layout.create_header(cache, replace(header, fps=settings.fps))
+    arithmetic.check(header)
+    header.check_rate(cache, settings.fps)
+    identity = _checked_identity(cache, header, encoders, images=bool(files), text=bool(texts))
+    options = settings.remembered() if files else header.options
+    header = _update_header(cache, header, identity, options, header.only_images and only_images)
     identity = header.identity
-    found.sources.save()
+    sources.save()
     if is_new and launch.rank == 0 and identity.aligned and identity.text_encoder:
         texts["pair"] = [*texts.get("pair", ()), *ANY_FOOTAGE]  # or every cold search embeds them
     if device and texts:
         add_text(cache, encoders.embed_texts(texts, device))
     summary.other_rows = store_rows(cache, found.keyed, settings.fps, add=settings.add) - len(rows)
-    found.catalogue.save_index()
+    sources.catalogue.save_index()
     loaded = time.perf_counter()
 
     if files:
         from dhd.extract.job import run_job
 
-        if identity.grid:
-            _say_disk_cost(cache, identity, files, is_timeline=bool(settings.timeline))
-        runner = arithmetic.runner(cache, header)
+        runner = arithmetic.runner(header)
         loaded = time.perf_counter()
         failed = run_job(files, cache, runner, identity, settings, launch.cores, summary)
         failures |= {found.row_keys.get(key, key): reason for key, reason in failed.items()}
@@ -136,8 +131,8 @@ def _extract(
     if summary.is_last:
         failures = reports.read_failures(cache)
         catalogue.save_index()
-        found.sources.known.refresh()
-        found.sources.known.merge_files()
+        sources.known.refresh()
+        sources.known.merge_files()
         discard_damaged_files(cache)
         layout.remove_abandoned_files(cache)
     summary.present = int(present.sum())
@@ -145,26 +140,6 @@ def _extract(
     if warning := summary.left_to_others():
         log.warning("%s", warning)
     return summary
-
-
-def _say_disk_cost(
-    cache: Path, identity: Identity, files: list[MediaFile], *, is_timeline: bool
-) -> None:
-    def steps(file: MediaFile, frames: int | None) -> int:
-        if identity.clip_frames:
-            return 1 if is_timeline else identity.frames
-        return 1 if file.kind == "image" else frames or identity.frames
-
-    size, free = identity.grid, shutil.disk_usage(cache).free
-    plain = 2 * identity.dim * sum(steps(f, clip.missing_steps) for f in files for clip in f.clips)
-    cost = (
-        f"The {size} x {size} grid will take {decimal(plain * size**2)} on disk, beside "
-        f"{decimal(plain)} for the frames' features. {decimal(free)} is free."
-    )
-    if plain * (1 + size**2) > free:
-        log.warning("%s Make room, or choose a smaller grid.", cost)
-    else:
-        log.info("%s", cost)
 
 
 def _read_media(source: ManifestSource, settings: Settings) -> Rows | None:
@@ -178,7 +153,7 @@ def _read_media(source: ManifestSource, settings: Settings) -> Rows | None:
     return None
 
 
-def _inherited_identity(header: layout.Header | None, like: Path | None) -> Identity | None:
+def _inherited_identity(header: Header | None, like: Path | None) -> Identity | None:
     """The identity that fills in the settings which are not given."""
     if like is None:
         if header is None:
@@ -195,29 +170,18 @@ def _inherited_identity(header: layout.Header | None, like: Path | None) -> Iden
 
 
 def _checked_identity(
-    cache: Path, header: layout.Header, encoders: EncoderSet, *, images: bool, text: bool
+    cache: Path, header: Header, encoders: EncoderSet, *, images: bool, text: bool
 ) -> Identity:
     """The cache's identity under today's names, with the frames that a video would get."""
-    stored = (
-        replace(header.identity, frames=encoders.frames) if header.only_images else header.identity
-    )
+    stored = header.identity
+    stored = replace(stored, frames=encoders.frames) if header.only_images else stored
     return encoders.check(cache, stored, images=images, text=text)
 
 
 def _update_header(
-    cache: Path,
-    header: layout.Header,
-    encoders: EncoderSet,
-    settings: Settings,
-    found: Preflight,
-    embeds_images: bool,
-    embeds_text: bool,
-) -> layout.Header:
-    header.check_rate(cache, settings.fps)
-    identity = _checked_identity(cache, header, encoders, images=embeds_images, text=embeds_text)
-    only_images = header.only_images and _only_images(settings, found)
+    cache: Path, header: Header, identity: Identity, options: dict[str, Any], only_images: bool
+) -> Header:
     identity = replace(identity, frames=1) if only_images else identity
-    options = settings.remembered() if embeds_images else header.options
     options = options | _INT8 if header.is_int8 else options
     settled = replace(header, identity=identity, only_images=only_images, options=options)
     if settled != header:
@@ -225,19 +189,9 @@ def _update_header(
     return settled
 
 
-def _only_images(settings: Settings, found: Preflight) -> bool:
-    return not settings.timeline and all(kind == "image" for kind in found.kinds.values())
-
-
-def _new_header(
-    encoders: EncoderSet, is_int8: bool, settings: Settings, may_have_one_frame: bool
-) -> layout.Header:
+def _new_header(encoders: EncoderSet, is_int8: bool, may_have_one_frame: bool) -> Header:
     """Images alone need one frame, unless a clip encoder or a run's cache has more."""
     identity = encoders.new_identity()
     only_images = may_have_one_frame and not identity.clip_frames
-    return layout.Header(
-        replace(identity, frames=1) if only_images else identity,
-        only_images=only_images,
-        options=_INT8 if is_int8 else {},
-        fps=settings.fps,
-    )
+    identity = replace(identity, frames=1) if only_images else identity
+    return Header(identity, only_images=only_images, options=_INT8 if is_int8 else {})

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from dhd.base.progress import progress
 from dhd.cache.fingerprint_cache import KnownSources
+from dhd.cache.shards import Catalogue
 from dhd.extract.launch import Launch
 from dhd.extract.settings import Settings
 from dhd.manifest.rows import Rows
@@ -26,42 +26,38 @@ _READ_THREADS = 8  # a network file system answers many requests at once
 _SECONDS_BETWEEN_SHARING = 10
 
 
-@dataclass
 class Sources:
-    """What is known of a manifest's files, by path."""
+    """What is known of a manifest's files, by path, and what the cache holds of them."""
 
-    known: KnownSources
-    by_path: dict[str, Source] = field(default_factory=dict)
-    unsaved: dict[str, Source] = field(default_factory=dict)
-    unreadable: dict[str, str] = field(default_factory=dict)
-    """Reasons by path."""
-    absent: set[str] = field(default_factory=set)
+    def __init__(
+        self, rows: Rows, cache: Path, frames: int, settings: Settings, launch: Launch
+    ) -> None:
+        self.frames, self.settings, self.launch = frames, settings, launch
+        self.known = KnownSources(cache)
+        self.by_path: dict[str, Source] = {}
+        self.unsaved: dict[str, Source] = {}
+        self.kinds: dict[str, Kind] = {}
+        """Of the readable files that were inspected, by content."""
+        self.unreadable: dict[str, str] = {}
+        """Reasons by path."""
+        self.absent: set[str] = set()
+        for paths in self._chunks("Checking files", list(dict.fromkeys(rows.path))):
+            self._identify(paths)
+        self.catalogue = Catalogue(cache)
 
-    @classmethod
-    def of(cls, rows: Rows, cache: Path, frames: int, launch: Launch) -> "Sources":
-        sources = cls(KnownSources(cache))
-        for paths in sources._chunks("Checking files", list(dict.fromkeys(rows.path)), launch):
-            sources._identify(paths, frames)
-        return sources
-
-    def inspect(
-        self, needed: dict[str, float], settings: Settings, launch: Launch
-    ) -> dict[str, Kind]:
-        """The files' kinds, by content. Measures videos not known to last the needed seconds."""
-        kinds: dict[str, Kind] = {}
+    def inspect(self, needed: dict[str, float]) -> None:
+        """Find the files' kinds, and measure videos not known to last the needed seconds."""
 
         def find_kind(path: str) -> None:
-            kinds[path] = content_kind(path, self.by_path[path].kind)
+            self.kinds[path] = content_kind(path, self.by_path[path].kind)
 
-        for paths in self._chunks("Checking clips", list(needed), launch):
+        for paths in self._chunks("Checking clips", list(needed)):
             self._read_each(paths, find_kind)
-            videos = {path: needed[path] for path in paths if kinds.get(path) == "video"}
-            self._measure(videos, settings, launch)
-        return kinds
+            self._measure({path: needed[path] for path in paths if self.kinds.get(path) == "video"})
 
     def keys(self, rows: Rows) -> NDArray[np.uint64]:
         prints = {path: source.fingerprint for path, source in self.by_path.items()}
-        for path in self.unreadable:  # features outlive their media
+        for path in self.unreadable.keys() - prints:  # features outlive their media
             earlier = self.known.by_path.get(path)
             prints[path] = earlier.fingerprint if earlier else hash64([ascii(path).encode()])
         return clip_keys([prints[path] for path in rows.path], rows.start, rows.end)
@@ -71,11 +67,12 @@ class Sources:
             self.known.share(self.unsaved)
             self.unsaved = {}
 
-    def _chunks(self, description: str, paths: list[str], launch: Launch) -> Iterator[list[str]]:
+    def _chunks(self, description: str, paths: list[str]) -> Iterator[list[str]]:
         """Processes begin at different files and share their findings, so each is read once."""
-        first, last_shared = len(paths) * launch.rank // launch.size, time.monotonic()
+        rank, size = self.launch.rank, self.launch.size
+        first, last_shared = len(paths) * rank // size, time.monotonic()
         paths = paths[first:] + paths[:first]
-        step = _FILES_PER_STEP if launch.size == 1 else _FILES_PER_STEP // 16
+        step = _FILES_PER_STEP if size == 1 else _FILES_PER_STEP // 16
         with progress(description, len(paths)) as advance:
             for chunk in (paths[i : i + step] for i in range(0, len(paths), step)):
                 yield chunk
@@ -85,12 +82,12 @@ class Sources:
                     self.known.refresh()
                     last_shared = time.monotonic()
 
-    def _identify(self, paths: list[str], frames: int) -> None:
+    def _identify(self, paths: list[str]) -> None:
         """Take the fingerprints of the files that are new or changed."""
         new = {}
         for path in paths:
             try:
-                source = look_at(path, frames)
+                source = look_at(path, self.frames)
             except (OSError, ValueError) as error:
                 self._note(path, error)
                 continue
@@ -101,7 +98,7 @@ class Sources:
                 new[path] = source
 
         def read(path: str) -> None:
-            source = new[path]._replace(fingerprint=fingerprint(path, new[path], frames))
+            source = new[path]._replace(fingerprint=fingerprint(path, new[path], self.frames))
             earlier = self.known.by_path.get(path)
             if earlier is not None and earlier.fingerprint == source.fingerprint:
                 source = source._replace(duration=earlier.duration)
@@ -109,19 +106,18 @@ class Sources:
 
         self._read_each(list(new), read)
 
-    def _measure(self, needed: dict[str, float], settings: Settings, launch: Launch) -> None:
-        tasks = []
+    def _measure(self, needed: dict[str, float]) -> None:
+        settings, tasks = self.settings, []
         for path, seconds in needed.items():
             source, shared = self.by_path[path], self.known.by_path.get(path)
             if shared and shared[:4] == source[:4]:  # another process may have measured it since
                 source = self.by_path[path] = shared
-            if seconds > 0 and (
-                math.isnan(source.duration) or source.duration < seconds < math.inf
-            ):
+            is_too_short = source.duration < seconds < math.inf
+            if seconds > 0 and (math.isnan(source.duration) or is_too_short):
                 tasks.append(DurationTask(path, seconds))
         if not tasks:
             return
-        workers = settings.workers or min(launch.cores, 1 + len(tasks) // 32)
+        workers = settings.workers or min(self.launch.cores, 1 + len(tasks) // 32)
         with DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=64) as pool:
             for task, answer in pool.answers():
                 if isinstance(answer, float):
