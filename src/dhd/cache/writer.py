@@ -43,13 +43,15 @@ def write_blocks(
     times = microseconds(rows.start, rows.end)
 
     def keyed_blocks() -> Iterator[_Block]:
-        for numbers, block in blocks:
-            half = _finite_float16(block, rows, numbers)
-            keys[numbers] = [
-                hash64([os.fsencode(rows.path[row]), times[row].tobytes(), clip.tobytes()])
-                for row, clip in zip(numbers.tolist(), half, strict=True)
-            ]
-            yield keys[numbers], half
+        with progress("Importing clips", len(rows)) as advance:
+            for numbers, block in blocks:
+                half = _finite_float16(block, rows, numbers)
+                keys[numbers] = [
+                    hash64([os.fsencode(rows.path[row]), times[row].tobytes(), clip.tobytes()])
+                    for row, clip in zip(numbers.tolist(), half, strict=True)
+                ]
+                yield keys[numbers], half
+                advance(len(numbers))
 
     keyed = KeyedRows(rows, keys, source_folder(rows))
     return _write(cache, Header(identity, imported=True), keyed, keyed_blocks(), text, add)

@@ -1,6 +1,6 @@
 """Making a cache from features that were extracted with another tool."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from dhd.base.device import choose_device
 from dhd.base.errors import DhdError, check_count, some
-from dhd.base.progress import progress
 from dhd.cache.layout import ROWS, existing_header
 from dhd.cache.reader import FeatureCache
 from dhd.cache.steps import end_slack, segment_steps
@@ -32,17 +31,25 @@ from dhd.media.frame_folders import middles
 _VALUES_PER_READ = 8 << 20
 
 Block = tuple[NDArray[np.int64], NDArray[np.floating]]
+_Stream = tuple[int, int, Iterator[Block]]
+"""The checked frames and dim of the features, and an iterator that reads them."""
 
 
 @dataclass(frozen=True)
-class _FeatureStream:
-    """The checked shape of the features, and an iterator that reads them."""
+class _Named:
+    """The name of each row's array, and how to open one."""
 
-    frames: int
-    dim: int
-    blocks: Iterator[Block]
-    read_take: Callable[[int], Iterator[NDArray[np.floating]]] | None = None
-    """Reads the whole array of a row, in blocks of (steps, dim)."""
+    opened: Callable[[str], AbstractContextManager[Array]]
+    names: list[str]
+    by_id: bool = False
+
+    def read_take(self, row: int) -> Iterator[NDArray[np.floating]]:
+        """The row's whole array, in blocks of (steps, dim)."""
+        with self.opened(self.names[row]) as array:
+            length, dim = _length_and_dim(self.names[row], tuple(array.shape))
+            step = max(1, _VALUES_PER_READ // dim)
+            for first in range(0, length, step):
+                yield _read_frames(array, length, np.arange(first, min(first + step, length)))
 
 
 def import_features(
@@ -60,8 +67,8 @@ def import_features(
     cuts by the rows' times.
     """
     check_count("frames", frames, MAX_FRAMES)
-    header = existing_header(output)
-    joined = header if settings.add and header and (output / ROWS).exists() else None
+    header, add = existing_header(output), settings.add
+    joined = header if add and header and (output / ROWS).exists() else None
     fps, is_timeline = settings.fps, bool(settings.timeline)
     if joined:  # what is not given is as in the cache
         frames, fps = frames or joined.identity.frames, fps or joined.fps
@@ -73,36 +80,21 @@ def import_features(
     if fps is None and rows.may_be_cut_already:
         rows = rows.without_times()
     with ExitStack() as stack:
-        if features is None:
-            found = _from_named(rows, rows.path, lambda n: _open_array(Path(n), key), frames, fps)
-        elif features.is_dir():
-            files = arrays.files_by_name(features)
-            if not matches_any_row(rows, files):
-                full_names, key = without_ending(rows, features, files, key)
-                files = {name: files[full] for name, full in full_names.items()} or files
-            names, by_id = match_rows(rows, files, whole_takes=fps is not None)
-            found = _from_named(
-                rows, names, lambda n: _open_array(files[n], key), frames, fps, by_id
-            )
+        found = _find(rows, features, key, stack, whole_takes=fps is not None)
+        if isinstance(found, _Named):
+            frames, dim, blocks = _from_named(rows, found, frames, fps)
         else:
-            stored = stack.enter_context(arrays.open_arrays(features))
-            found = _from_file(rows, features, stored, key, frames, fps)
+            frames, dim, blocks = _from_one_array(rows, features, found, frames)
         encoders = EncoderSet(
             _named_as_in(header.identity, settings) if header else settings,
             joined.identity if joined else None,
             has_image_encoder=settings.encoder is not None,
         )
-        identity = encoders.imported_identity(
-            frames=found.frames, dim=found.dim, is_timeline=is_timeline
-        )
+        identity = encoders.imported_identity(frames=frames, dim=dim, is_timeline=is_timeline)
         text = encoders.embed_texts(texts_of(rows, with_pairs=identity.aligned), device)
-        if is_timeline:
-            assert fps and found.read_take
-            return write_timelines(
-                output, identity, fps, rows, found.read_take, text, add=settings.add
-            )
-        blocks = _with_progress(found.blocks, len(rows))
-        return write_blocks(output, identity, rows, blocks, text, add=settings.add)
+        if fps and is_timeline:
+            return write_timelines(output, identity, fps, rows, found.read_take, text, add=add)
+        return write_blocks(output, identity, rows, blocks, text, add=add)
 
 
 def _named_as_in(stored: Identity, settings: Settings) -> Settings:
@@ -114,31 +106,35 @@ def _named_as_in(stored: Identity, settings: Settings) -> Settings:
     return replace(settings, encoder=name, text_encoder=text_name)
 
 
-def _from_file(
-    rows: Rows,
-    path: Path,
-    stored: Mapping[str, Array],
-    key: str | None,
-    frames: int | None,
-    fps: float | None,
-) -> _FeatureStream:
+def _find(
+    rows: Rows, path: Path | None, key: str | None, stack: ExitStack, *, whole_takes: bool
+) -> _Named | Array:
+    """Each row's array, or the one array that holds them all."""
+    if path is None:
+        return _Named(lambda name: _open_array(Path(name), key), rows.path)
+    if path.is_dir():
+        files = arrays.files_by_name(path)
+        if not matches_any_row(rows, files):
+            full_names, key = without_ending(rows, path, files, key)
+            files = {name: files[full] for name, full in full_names.items()} or files
+        names, by_id = match_rows(rows, files, whole_takes=whole_takes)
+        return _Named(lambda name: _open_array(files[name], key), names, by_id)
+    stored = stack.enter_context(arrays.open_arrays(path))
     entries = _named_entries(rows, path, list(stored), key)
     if not (entries or (key or "").strip("/") in stored or arrays.is_one_array(stored)):
         entries, unused_key = without_ending(rows, path, stored, key)
         entries = {} if unused_key else entries
     if entries:
-        names, by_id = match_rows(rows, entries, whole_takes=fps is not None)
-        return _from_named(
-            rows, names, lambda n: nullcontext(stored[entries[n]]), frames, fps, by_id
-        )
+        names, by_id = match_rows(rows, entries, whole_takes=whole_takes)
+        return _Named(lambda name: nullcontext(stored[entries[name]]), names, by_id)
     if key is None and len(stored) > 20:
         raise no_array_error(rows, 0, stored)
     array = arrays.only_array(path, stored, key)
-    if fps is None:
-        return _from_one_array(rows, path, array, frames)
+    if not whole_takes:
+        return array
     if len(set(rows.path)) > 1:
         raise DhdError(f"With --fps each take needs its own array, but {path} is only one.")
-    return _from_named(rows, [str(path)] * len(rows), lambda _: nullcontext(array), frames, fps)
+    return _Named(lambda _: nullcontext(array), [str(path)] * len(rows))
 
 
 def _named_entries(rows: Rows, path: Path, stored: list[str], key: str | None) -> dict[str, str]:
@@ -160,7 +156,7 @@ def _named_entries(rows: Rows, path: Path, stored: list[str], key: str | None) -
     return {}
 
 
-def _from_one_array(rows: Rows, path: Path, array: Array, frames: int | None) -> _FeatureStream:
+def _from_one_array(rows: Rows, path: Path | None, array: Array, frames: int | None) -> _Stream:
     shape = tuple(array.shape)
     if len(shape) not in (2, 3) or shape[0] != len(rows) or 0 in shape:
         raise DhdError(
@@ -176,30 +172,23 @@ def _from_one_array(rows: Rows, path: Path, array: Array, frames: int | None) ->
             block = arrays.read(array, slice(first, first + step)).reshape(-1, length, dim)
             yield np.arange(first, first + len(block)), block[:, chosen]
 
-    return _FeatureStream(len(chosen), dim, blocks())
+    return len(chosen), dim, blocks()
 
 
-def _from_named(
-    rows: Rows,
-    names: list[str],
-    opened: Callable[[str], AbstractContextManager[Array]],
-    frames: int | None,
-    fps: float | None,
-    by_id: bool = False,
-) -> _FeatureStream:
+def _from_named(rows: Rows, found: _Named, frames: int | None, fps: float | None) -> _Stream:
     timed = np.flatnonzero((rows.start > 0) | (rows.end > 0))
-    if len(timed) and fps is None and not by_id:
+    if len(timed) and fps is None and not found.by_id:
         raise DhdError(
             f"{rows.source}, row {rows.lines[timed[0]]} is a part of a take. Pass --fps, the "
             "features per second of a whole take; or name each clip's array after an id column."
         )
     rows_by_name: dict[str, list[int]] = {}
-    for row, name in enumerate(names):
+    for row, name in enumerate(found.names):
         rows_by_name.setdefault(name, []).append(row)
 
     lengths, dims = {}, {}
     for name, numbers in rows_by_name.items():
-        with opened(name) as array:
+        with found.opened(name) as array:
             lengths[name], dim = _length_and_dim(name, tuple(array.shape))
         dims[dim] = name
         if len(dims) > 1:
@@ -208,27 +197,19 @@ def _from_named(
         if fps is not None:
             _check_segments(rows, numbers, name, lengths[name] / fps, fps)
     uniform = fps is None and len(set(lengths.values())) == 1
-    count = frames or (lengths[names[0]] if uniform else DEFAULT_FRAMES)
+    count = frames or (lengths[found.names[0]] if uniform else DEFAULT_FRAMES)
 
     def blocks() -> Iterator[Block]:
-        for name, numbers in rows_by_name.items():
-            with opened(name) as array:
-                for row in numbers:
+        for name, length in lengths.items():
+            with found.opened(name) as array:
+                for row in rows_by_name[name]:
                     if fps is None:
-                        chosen = np.array(middles(lengths[name], count))
+                        chosen = np.array(middles(length, count))
                     else:
-                        chosen = segment_steps(
-                            rows.start[row], rows.end[row], lengths[name], fps, count
-                        )
-                    yield np.array([row]), _read_frames(array, lengths[name], chosen)[None]
+                        chosen = segment_steps(rows.start[row], rows.end[row], length, fps, count)
+                    yield np.array([row]), _read_frames(array, length, chosen)[None]
 
-    def read_take(row: int) -> Iterator[NDArray[np.floating]]:
-        length, step = lengths[names[row]], max(1, _VALUES_PER_READ // dim)
-        with opened(names[row]) as array:
-            for first in range(0, length, step):
-                yield _read_frames(array, length, np.arange(first, min(first + step, length)))
-
-    return _FeatureStream(count, dim, blocks(), read_take)
+    return count, dim, blocks()
 
 
 @contextmanager
@@ -259,10 +240,3 @@ def _check_segments(rows: Rows, numbers: list[int], name: str, seconds: float, f
                 f"{rows.source}, row {rows.lines[row]}: the segment lies outside {name!r}, which "
                 f"covers {seconds:.2f} s at {fps:g} features a second. Check the times and --fps."
             )
-
-
-def _with_progress(blocks: Iterator[Block], total: int) -> Iterator[Block]:
-    with progress("Importing clips", total) as advance:
-        for block in blocks:
-            yield block
-            advance(len(block[0]))
