@@ -30,7 +30,6 @@ class Probe:
     flops: int = 0
 
 
-@torch.no_grad()
 def probe_pixels(encoder: Encoder, name: str, frames: int, grid: int = 0) -> Probe:
     """`frames` matters only to a clip encoder. A `grid` is tried too."""
     from torch.utils.flop_counter import FlopCounterMode
@@ -43,13 +42,8 @@ def probe_pixels(encoder: Encoder, name: str, frames: int, grid: int = 0) -> Pro
     cure = "Correct it, or choose another."
     if encoder.frames not in (None, frames):
         cure = f"It is made for clips of {encoder.frames} frames: use --frames {encoder.frames}."
-    encoder.model.cpu()
-    with (
-        explained(f"The encoder {name} failed on input of shape {shape}", cure),
-        _in_float32(),
-        _frozen(encoder.model),
-        FlopCounterMode(display=False) as counter,
-    ):
+    failure = f"The encoder {name} failed on input of shape {shape}"
+    with _probing(encoder, failure, cure), FlopCounterMode(display=False) as counter:
         output = (encoder.encode_pixels or encoder.model)(pixels)
     wanted = "(batch, time steps, dim) or (batch, dim)" if clip else "(batch, dim)"
     _check(output, f"The encoder {name}", 1, (2, 3) if clip else (2,), wanted)
@@ -65,49 +59,38 @@ def _check_grid(
     if encoder.encode_grid is None:
         raise DhdError(f"{name} gives no local features. Give it an `encode_grid`, or no grid.")
     cure = "Leave out --grid, or choose another encoder."
-    with explained(f"The encoder {name} gives no grid", cure), _in_float32():
+    with _probing(encoder, f"The encoder {name} gives no grid", cure):
         beside = encode_with_grid(encoder, grid, pixels)[..., : features.shape[-1]].flatten()
         error = (beside - features.flatten()).norm() / features.norm()
     if error > 1e-3:
         raise DhdError(f"The encoder {name} gives other features with a grid than without. {cure}")
 
 
-@torch.no_grad()
 def probe_text(encoder: Encoder, name: str) -> Probe:
     assert encoder.encode_text
-    encoder.model.cpu()
-    with (
-        explained(f"The text encoder {name} failed", "Correct it, or choose another."),
-        _in_float32(),
-    ):
+    with _probing(encoder, f"The text encoder {name} failed", "Correct it, or choose another."):
         output = encoder.encode_text(_TEXTS, torch.device("cpu"))
     _check(output, f"The text encoder {name}", len(_TEXTS), (2,), "(texts, dim)")
     return Probe(1, output.shape[1], _projections(output))
 
 
 @contextmanager
-def _frozen(model: torch.nn.Module) -> Iterator[None]:
-    """The FLOP counter fails if a layer's input is a view of a trainable parameter."""
-    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    for parameter in trainable:
-        parameter.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for parameter in trainable:
-            parameter.requires_grad_(True)
-
-
-@contextmanager
-def _in_float32() -> Iterator[None]:
-    """The caller may have traded precision for speed, which would change the probe."""
+def _probing(encoder: Encoder, failure: str, cure: str) -> Iterator[None]:
+    """The model on the CPU in full float32, though the caller has traded precision for speed."""
     matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    before, model = matmul.fp32_precision, encoder.model.cpu()
+    # The FLOP counter fails if a layer's input is a view of a trainable parameter.
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
-        with torch.autocast("cpu", enabled=False):
+        matmul.fp32_precision = "ieee"
+        for parameter in trainable:
+            parameter.requires_grad_(False)
+        with explained(failure, cure), torch.no_grad(), torch.autocast("cpu", enabled=False):
             yield
     finally:
         matmul.fp32_precision = before
+        for parameter in trainable:
+            parameter.requires_grad_(True)
 
 
 def _check(output: Any, who: str, count: int, axes: tuple[int, ...], wanted: str) -> None:
