@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from dhd.search.request import SearchRequest
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -27,6 +25,3 @@ def with_keywords(options: type[Any]) -> Callable[[F], F]:
         return function
 
     return spell_out
-
-
-with_request_keywords = with_keywords(SearchRequest)

@@ -1,6 +1,5 @@
 """The public `Run`."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,16 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from dhd.api.keywords import with_keywords, with_request_keywords
+from dhd.api.keywords import with_keywords
 from dhd.base.progress import log
 from dhd.base.recent import Recent
 from dhd.evaluate.evaluation import Evaluation, evaluate
 from dhd.evaluate.options import EvalOptions
 from dhd.manifest.in_memory import ManifestSource
-from dhd.predict.added_words import WordSource, listed_words
 from dhd.predict.events import find_events
 from dhd.predict.explain import explain
-from dhd.predict.predictor import Predictor
+from dhd.predict.options import PredictOptions
+from dhd.predict.predictor import Predictor, listed_words
 from dhd.predict.results import Event, Explanation, Prediction
 from dhd.predict.sources import timeline_of
 from dhd.runs.trained import CacheSource, TrainedRun
@@ -81,46 +80,22 @@ class Run(TrainedRun):
         is_own = cache is None and manifest is None
         return evaluate(self, data, EvalOptions(**options), is_own=is_own, predictions=predictions)
 
+    @with_keywords(PredictOptions)
     def predict(
-        self,
-        inputs: Iterable[Input] | Input,
-        *,
-        top: int = 5,
-        condition: str | None = None,
-        object: str | None = None,
-        add_conditions: WordSource = (),
-        add_objects: WordSource = (),
-        feasibility: str | os.PathLike[str] | None = None,
-        exact: bool = False,
-        cache: CacheSource | None = None,
+        self, inputs: Iterable[Input] | Input, *, cache: CacheSource | None = None, **options: Any
     ) -> list[list[Prediction]]:
         """Name the pairs that clips show, among every condition x object.
 
         Args:
             inputs: One or many of: a media path, `(path, start, end)` in seconds, a cached row.
-            top: How many pairs to give for each input.
-            condition: Rank only the pairs with this word, which may be new.
-            object: The same for the object.
-            add_conditions: Words that training never saw, or a `Path` to a file of them.
-            add_objects: The same for objects.
-            feasibility: Mask pairs by "compcos", or by a file of the possible pairs.
-            exact: Use no shortlist of words, however many there are.
             cache: The cache that row numbers refer to. By default the run's own.
+            **options: The flags of `dhd predict`. Added words are a list, or a `Path` to a file.
 
         Returns:
             For each input, its best pairs first, with `condition`, `object`, `score` and `seen`.
         """
-        return self._predictor.predict(
-            inputs,
-            top=top,
-            condition=condition,
-            object=object,
-            add_conditions=add_conditions,
-            add_objects=add_objects,
-            feasibility=feasibility,
-            exact=exact,
-            cache=None if cache is None else self.open_cache(cache),
-        )
+        data = None if cache is None else self.open_cache(cache)
+        return self._predictor.predict(PredictOptions(**options), inputs, data)
 
     def explain(
         self,
@@ -144,13 +119,14 @@ class Run(TrainedRun):
                 None unless the cache was extracted with a grid.
         """
         if condition is None or object is None:
-            best = self.predict([clip], top=1, condition=condition, object=object, cache=cache)[0][
-                0
-            ]
+            ((best,),) = self.predict(
+                [clip], top=1, condition=condition, object=object, cache=cache
+            )
             condition, object = best.condition, best.object
         data = None if cache is None else self.open_cache(cache)
         return explain(self, self._trained_words, clip, (condition, object), data)
 
+    @with_keywords(PredictOptions)
     def predict_timeline(
         self,
         source: CacheSource | None = None,
@@ -159,13 +135,7 @@ class Run(TrainedRun):
         length: float | None = None,
         fps: float | None = None,
         min_score: float | None = None,
-        top: int = 5,
-        condition: str | None = None,
-        object: str | None = None,
-        add_conditions: WordSource = (),
-        add_objects: WordSource = (),
-        feasibility: str | os.PathLike[str] | None = None,
-        exact: bool = False,
+        **options: Any,
     ) -> list[Event]:
         """List what happens when in long videos, leaving out the stretches where nothing fits.
 
@@ -177,35 +147,22 @@ class Run(TrainedRun):
                 clip's frames.
             min_score: Keep the windows whose best pair scores at least this. By default those
                 that score as the run's val clips do, and look like its training clips.
-            top: How many pairs to give for each span.
-            condition: As for `predict`, like the arguments below.
-            object: Rank only the pairs with this object.
-            add_conditions: Words that training never saw.
-            add_objects: The same for objects.
-            feasibility: Mask implausible pairs.
-            exact: Use no shortlist of words.
+            **options: As for `predict`.
 
         Returns:
             Spans that do not overlap, with `path`, `start`, `end`, `row` and `predictions`.
         """
         check_length(length)
         seconds = length or training_seconds(self)
-        predict = partial(
-            self._predictor.predict,
-            top=top,
-            condition=condition,
-            object=object,
-            add_conditions=listed_words(add_conditions),
-            add_objects=listed_words(add_objects),
-            feasibility=feasibility,
-            exact=exact,
-        )
+        for name in options.keys() & {"add_conditions", "add_objects"}:  # they are read many times
+            options[name] = listed_words(options[name])
+        predict = partial(self._predictor.predict, PredictOptions(**options))
         predict([], cache=None)  # to refuse bad arguments before a long extraction
         with timeline_of(self, source, seconds, fps) as cache:
             events = find_events(self, cache, predict, where, seconds, min_score)
         return events if cache.path.exists() else [replace(event, row=None) for event in events]
 
-    @with_request_keywords
+    @with_keywords(SearchRequest)
     def search(
         self, text: str | None = None, *, cache: CacheSource | None = None, **options: Any
     ) -> list[Hit]:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from dhd.api.keywords import with_request_keywords
+from dhd.api.keywords import with_keywords
 from dhd.base.device import choose_device
 from dhd.cache.layout import last_change
 from dhd.cache.reader import FeatureCache
@@ -47,7 +47,7 @@ class Searcher:
     def __repr__(self) -> str:
         return f"Searcher({str(self._folder)!r})"
 
-    @with_request_keywords
+    @with_keywords(SearchRequest)
     def search(self, text: str | None = None, **options: Any) -> list[Hit]:
         """Find the clips or, in a timeline, the moments that best match a sentence or an example.
 

@@ -8,7 +8,8 @@ import click
 
 from dhd.cli.common import PATH, json_option, print_json
 from dhd.cli.extract import prompt_options, take_prompts
-from dhd.cli.field_options import extract_option
+from dhd.cli.field_options import flag
+from dhd.extract.options import Options
 
 
 @click.group()
@@ -108,21 +109,21 @@ def restore(path: Path, number: int | None) -> None:
 @click.argument("manifest", type=PATH)
 @click.argument("features", type=PATH, required=False)
 @click.option("-o", "--output", required=True, type=PATH, help="The cache to make.")
-@extract_option("fps", "The arrays cover whole takes at this many features a second: 30 or 30/16.")
+@flag(Options, "fps", "The arrays cover whole takes at this many features a second: 30 or 30/16.")
 @click.option("--timeline", is_flag=True, help="Keep the whole takes, to find moments in.")
-@extract_option("add")
-@extract_option("frames", "Frames to keep of each clip. By default all if equally many, else 8.")
+@flag(Options, "add")
+@flag(Options, "frames", "Frames to keep of each clip. By default all if equally many, else 8.")
 @click.option("--key", metavar="NAME", help="Which array to take where there are several.")
-@extract_option("encoder", "What made the features, if dhd can load it, to predict on new media.")
-@extract_option("resize")
-@extract_option("text_encoder")
+@flag(Options, "encoder", "What made the features, if dhd can load it, to predict on new media.")
+@flag(Options, "resize")
+@flag(Options, "text_encoder")
 @prompt_options
 @click.option(
     "--aligned",
     is_flag=True,
     help="The features are in the space of --text-encoder, as CLIP's are in its text tower's.",
 )
-@extract_option("device")
+@flag(Options, "device")
 @json_option
 def import_(
     manifest: Path, features: Path | None, output: Path, as_json: bool, **options: Any

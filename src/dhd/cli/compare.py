@@ -12,14 +12,15 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.eval import FIGURE_TITLES, describe_resampling, eval_options, percent
+from dhd.cli.eval import FIGURE_TITLES, describe_resampling, percent
+from dhd.cli.field_options import flags
 from dhd.evaluate.options import EvalOptions
 
 
 @click.command()
 @click.argument("a")
 @click.argument("b")
-@eval_options("split", "world", "protocol", "top_k", "group_by")
+@flags(EvalOptions, "split", "world", "protocol", "top_k", "group_by")
 @click.option("--manifest", type=PATH, help="The labels and splits of a file of scores.")
 @own_heads_option
 @device_option

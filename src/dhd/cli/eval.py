@@ -1,7 +1,6 @@
 """`dhd eval`."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import fields
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,9 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.field_options import field_option, search_option
+from dhd.cli.field_options import flag, flags
 from dhd.evaluate.options import EvalOptions
+from dhd.search.request import SearchRequest
 
 FIGURE_TITLES = {
     "seen": "Seen",
@@ -35,20 +35,9 @@ FIGURE_TITLES = {
 _COUNT_TITLES = {"seen_samples": "Seen samples", "unseen_samples": "Unseen samples"}
 
 
-def eval_options(*names: str) -> Callable[[Any], Any]:
-    """The flags of these fields of `EvalOptions`, or of all."""
-
-    def add(command: Any) -> Any:
-        for field in reversed(fields(EvalOptions)):
-            command = field_option(field)(command) if field.name in names or not names else command
-        return command
-
-    return add
-
-
 @click.command()
 @click.argument("run", metavar="[CACHE_OR_RUN]", type=PATH, required=False)
-@eval_options()
+@flags(EvalOptions)
 @click.option(
     "--predictions",
     metavar="FILE",
@@ -70,7 +59,7 @@ def eval_options(*names: str) -> Callable[[Any], Any]:
     help="In place of those metrics, judge the search of a timeline by a table of path, start, "
     "end and text.",
 )
-@search_option("length")
+@flag(SearchRequest, "length")
 @own_head_option
 @device_option
 @json_option

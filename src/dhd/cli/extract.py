@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from dhd.cli.common import PATH, json_option, print_json
-from dhd.cli.field_options import extract_options
+from dhd.cli.field_options import flags
+from dhd.extract.options import Options
 
 _KINDS = ("condition", "object", "pair")
 
@@ -36,7 +37,7 @@ def take_prompts(options: dict[str, Any]) -> dict[str, tuple[str, ...]]:
     type=PATH,
     help="Take the encoders, frames, grid, resizing and prompts from there.",
 )
-@extract_options
+@flags(Options)
 @prompt_options
 @json_option
 def extract(source: Path, output: Path, like: Path | None, as_json: bool, **options: Any) -> None:

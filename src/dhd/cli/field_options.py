@@ -1,18 +1,14 @@
-"""The fields of a search, an extraction and an evaluation as flags, which other commands share."""
+"""The fields of a dataclass of options, as a command's flags."""
 
 from collections.abc import Callable
-from dataclasses import Field, fields
+from dataclasses import fields
 from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from dhd.base.errors import DhdError
 from dhd.cli.common import rate
-from dhd.extract.options import Options
-from dhd.search.request import SearchRequest, parse_filter
-
-_SEARCH = {field.name: field for field in fields(SearchRequest) if field.kw_only}
-_EXTRACT = {field.name: field for field in fields(Options)}
+from dhd.search.request import parse_filter
 
 
 def _time(text: str) -> float:
@@ -44,35 +40,27 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def field_option(field: Field[Any], help: str | None = None) -> Callable[[Any], Any]:
+def flag(options: type[Any], name: str, help: str | None = None) -> Callable[[Any], Any]:
+    (field,) = (field for field in fields(options) if field.name == name)
     kind, help = field.metadata["kind"], help or field.metadata["help"]
-    flag, settings = f"--{field.name.replace('_', '-')}", _SETTINGS.get(kind, {})
+    spelling, settings = f"--{name.replace('_', '-')}", _SETTINGS.get(kind, {})
     if kind == "COLUMN=VALUE":
         help += " Repeat it for more columns, or for more values of one."
     elif kind == "SWITCH":
-        flag += f"/--no-{flag[2:]}"
+        spelling += f"/--no-{spelling[2:]}"
     elif kind == "CHOICE":
         literal = field.type if get_origin(field.type) is Literal else get_args(field.type)[0]
         kind, settings = None, {"type": click.Choice(get_args(literal), case_sensitive=False)}
         settings["show_default"] = True
-    return click.option(flag, metavar=kind, default=field.default, help=help, **settings)
+    return click.option(spelling, metavar=kind, default=field.default, help=help, **settings)
 
 
-def search_option(name: str, help: str | None = None) -> Callable[[Any], Any]:
-    return field_option(_SEARCH[name], help)
+def flags(options: type[Any], *names: str) -> Callable[[Any], Any]:
+    """The named fields, or else all that are keywords."""
 
+    def add(command: Any) -> Any:
+        for name in reversed(names or [field.name for field in fields(options) if field.kw_only]):
+            command = flag(options, name)(command)
+        return command
 
-def extract_option(name: str, help: str | None = None) -> Callable[[Any], Any]:
-    return field_option(_EXTRACT[name], help)
-
-
-def search_options(command: Any) -> Any:
-    for name in reversed(_SEARCH):
-        command = search_option(name)(command)
-    return command
-
-
-def extract_options(command: Any) -> Any:
-    for name in reversed(_EXTRACT):
-        command = extract_option(name)(command)
-    return command
+    return add

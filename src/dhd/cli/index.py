@@ -14,14 +14,15 @@ from dhd.cli.common import (
     own_head_option,
     print_json,
 )
-from dhd.cli.field_options import search_option
+from dhd.cli.field_options import flag
+from dhd.search.request import SearchRequest
 
 
 @click.command()
 @click.argument("run", metavar="CACHE_OR_RUN", type=PATH)
 @click.option("--cache", type=PATH, help="For a run, index another cache, labelled or not.")
 @click.option("--rebuild", is_flag=True, help="Start afresh rather than add new clips.")
-@search_option("length")
+@flag(SearchRequest, "length")
 @own_head_option
 @device_option
 @json_option

@@ -18,7 +18,9 @@ from dhd.cli.common import (
     print_table,
     rate,
 )
-from dhd.cli.field_options import search_option
+from dhd.cli.field_options import flag, flags
+from dhd.predict.options import PredictOptions
+from dhd.search.request import SearchRequest
 
 if TYPE_CHECKING:
     from dhd.api.run import Run
@@ -29,30 +31,22 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("run", type=PATH)
 @click.argument("files", metavar="[FILE]...", nargs=-1)
-@search_option("start", "Where to start in each FILE.")
-@search_option("end", "Where to end in each FILE.")
+@flag(SearchRequest, "start", "Where to start in each FILE.")
+@flag(SearchRequest, "end", "Where to end in each FILE.")
 @click.option("--row", "rows", type=int, multiple=True, help="A cached row, from 0. Repeatable.")
-@search_option("where", "Take the cached rows that match.")
+@flag(SearchRequest, "where", "Take the cached rows that match.")
 @click.option("--cache", type=PATH, help="Take rows from another cache; by default, all of them.")
-@click.option("--top", type=int, default=5, show_default=True)
-@click.option("--condition", metavar="WORD", help="Fix the condition and predict the object.")
-@click.option("--object", metavar="WORD", help="Fix the object and predict the condition.")
+@flags(PredictOptions, "top", "condition", "object", "feasibility", "exact")
 @click.option("--add-condition", metavar="WORD", multiple=True, help="A new word. Repeatable.")
 @click.option("--add-object", metavar="WORD", multiple=True, help="A new word. Repeatable.")
 @click.option("--add-conditions", metavar="FILE", type=PATH, help="New words, one a line.")
 @click.option("--add-objects", metavar="FILE", type=PATH, help="New words, one a line.")
 @click.option(
-    "--feasibility",
-    metavar="compcos|FILE",
-    help="Mask implausible pairs, by CompCos's score or a list of those to keep.",
-)
-@click.option("--exact", is_flag=True, help="Score every pair, however many words are added.")
-@click.option(
     "--timeline",
     is_flag=True,
     help="List what happens when in long videos. A timeline cache needs no such flag.",
 )
-@search_option("length")
+@flag(SearchRequest, "length")
 @click.option(
     "--fps", type=rate, metavar="RATE", help="With --timeline, the steps a second of FILE."
 )

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from dhd.cli.common import PATH, device_option, json_option, own_heads_option, print_json
-from dhd.cli.eval import eval_options
+from dhd.cli.field_options import flags
+from dhd.evaluate.options import EvalOptions
 
 
 @click.command()
@@ -32,7 +33,7 @@ from dhd.cli.eval import eval_options
     default=True,
     help="Give intervals and mark leads within noise, which evaluates every seed.  [default: ci]",
 )
-@eval_options("group_by")
+@flags(EvalOptions, "group_by")
 @click.option("--manifest", type=PATH, help="The labels and splits of files of scores.")
 @own_heads_option
 @device_option

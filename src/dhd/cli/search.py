@@ -16,14 +16,14 @@ from dhd.cli.common import (
     print_json,
     print_table,
 )
-from dhd.cli.field_options import search_options
+from dhd.cli.field_options import flags
 from dhd.search.request import SearchRequest
 
 
 @click.command()
 @click.argument("run", metavar="CACHE_OR_RUN", type=PATH)
 @click.argument("words", metavar="[TEXT]", nargs=-1)
-@search_options
+@flags(SearchRequest)
 @click.option("--cache", type=PATH, help="With a run, search another cache, labelled or not.")
 @html_option
 @click.option(

@@ -13,17 +13,19 @@ from dhd.base.progress import log
 from dhd.evaluate.benchmark import Benchmark
 from dhd.heads.base import Lexicon
 from dhd.manifest.lists import read_pairs
+from dhd.manifest.vocabulary import Vocabulary
 from dhd.metrics.bias_sweep import best_bias, compute_metrics
 
 _SHARES_KEPT = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02)
 
 
 def feasible_pairs(
-    benchmark: Benchmark, source: str | os.PathLike[str]
+    benchmark: Benchmark, source: str | os.PathLike[str], words: Vocabulary | None = None
 ) -> tuple[tuple[Tensor, float], dict[str, Any]]:
     """The (C, O) pairs to keep with the bias that validation chooses among them, and a report.
 
-    `source` is "compcos" or a file that lists the plausible pairs.
+    `source` is "compcos" or a file that lists the plausible pairs. With a file, the mask can be
+    over `words`: the benchmark's, followed by others.
     """
     if source == "compcos":
         if not benchmark.has("val"):
@@ -37,16 +39,19 @@ def feasible_pairs(
         masks = [scores >= threshold for threshold in thresholds]
         reports = [{"source": "compcos", "threshold": threshold} for threshold in thresholds]
     else:
-        masks, reports = [_listed_pairs(benchmark, Path(source))], [{"source": str(source)}]
+        listed = _listed_pairs(words or benchmark.vocabulary, Path(source))
+        masks, reports = [listed.to(benchmark.seen.device)], [{"source": str(source)}]
 
+    own = tuple(map(slice, benchmark.seen.shape))
     best, bias = 0, benchmark.run.bias["open"]
     if benchmark.has("val"):
-        worlds = [benchmark.world(mask, is_open=True) for mask in masks]
+        worlds = [benchmark.world(mask[own], is_open=True) for mask in masks]
         outcomes = benchmark.judge(worlds, benchmark.samples("val"))
         areas = [compute_metrics(o, worlds[0].shape[1], "exact").auc or 0.0 for o in outcomes]
         best = areas.index(max(areas))  # among equals, the one that masks least
         bias = best_bias(outcomes[best])
-    mask = masks[best] | benchmark.seen
+    mask = masks[best]
+    mask[own] |= benchmark.seen
     return (mask, bias), reports[best] | {"masked_pairs": int((~mask).sum())}
 
 
@@ -67,17 +72,17 @@ def _nearest_seen(embeddings: Tensor, seen: Tensor) -> Tensor:
     return nearest
 
 
-def _listed_pairs(benchmark: Benchmark, path: Path) -> Tensor:
+def _listed_pairs(words: Vocabulary, path: Path) -> Tensor:
     if not path.is_file():
         raise DhdError(f"There is no file {path}. --feasibility takes compcos or a list of pairs.")
     pairs = read_pairs(path)
-    ids = benchmark.vocabulary.encode(pairs)
+    ids = words.encode(pairs)
     unknown = [" ".join(pair) for pair, row in zip(pairs, ids, strict=True) if row.min() < 0]
     if len(unknown) == len(pairs):
         raise DhdError(
-            f"{path} lists no pair of this vocabulary. Check the spelling, and that the "
-            "condition comes before the object."
+            f"{path} lists no pair of known or added words, only {some(unknown)}. Check the "
+            "spelling, and that the condition comes before the object."
         )
     if unknown:
-        log.warning("%s has pairs with words outside the vocabulary: %s.", path, some(unknown))
-    return benchmark.mask(set(pairs))
+        log.warning("%s has pairs with words neither known nor added: %s.", path, some(unknown))
+    return torch.from_numpy(words.mask(pairs))

@@ -3,52 +3,47 @@
 Imports nothing heavy, because `dhd --help` reads it.
 """
 
-# ruff: noqa: RUF009 (`_option` makes a field, not a shared default)
-
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from dhd.base.errors import DhdError, check_choice
-
-
-def _option(kind: str, help: str, default: object = None) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help})
+from dhd.base.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions:
     """Checked as far as they can be without a run."""
 
-    split: Literal["train", "val", "test"] = _option("CHOICE", "Which rows to judge.", "test")
-    world: Literal["closed", "open"] = _option(
+    split: Literal["train", "val", "test"] = option("CHOICE", "Which rows to judge.", "test")
+    world: Literal["closed", "open"] = option(
         "CHOICE", "The candidates: the seen pairs and the split's, or every pair.", "closed"
     )
-    protocol: Literal["standard", "exact"] = _option(
+    protocol: Literal["standard", "exact"] = option(
         "CHOICE", "The sampled bias sweep of published numbers, or every bias.", "standard"
     )
-    top_k: int = _option("COUNT", "A sample is right if its pair is among this many.", 1)
-    by: str | None = _option(
+    top_k: int = option("COUNT", "A sample is right if its pair is among this many.", 1)
+    by: str | None = option(
         "COLUMN",
         "Also give the metrics for each value of a manifest column. `pair` shows which pairs fail, "
         "and what they are taken for.",
     )
-    ci: bool = _option("FLAG", "Also give 95% bootstrap intervals.", False)
-    group_by: str | None = _option(
+    ci: bool = option("FLAG", "Also give 95% bootstrap intervals.", False)
+    group_by: str | None = option(
         "COLUMN",
         "For intervals, draw the samples that share this column together. By default the first of "
         "video, event and path that makes ten groups.",
     )
-    feasibility: str | os.PathLike[str] | None = _option(
+    feasibility: str | os.PathLike[str] | None = option(
         "compcos|FILE",
         "Mask implausible pairs of the open world, by `compcos` or by a file of those to keep.",
     )
-    retrieval: bool = _option("FLAG", "Also give mAP and precision at k of pair queries.", False)
-    drop_eps: Literal["condition", "object"] | None = _option(
+    retrieval: bool = option("FLAG", "Also give mAP and precision at k of pair queries.", False)
+    drop_eps: Literal["condition", "object"] | None = option(
         "CHOICE", "Drop one eps term of DHD's score, Eq. 25."
     )
-    save_scores: str | os.PathLike[str] | None = _option(
+    save_scores: str | os.PathLike[str] | None = option(
         "FILE", "Write the run's score of every candidate pair, as .npz."
     )
 

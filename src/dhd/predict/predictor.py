@@ -1,32 +1,32 @@
 """From clips to their best pairs, over every condition x object."""
 
 import os
+import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from dhd.base.errors import DhdError, some
-from dhd.base.progress import log, progress
+from dhd.base.errors import DhdError
+from dhd.base.progress import progress
 from dhd.base.recent import Recent
 from dhd.cache.reader import FeatureCache
 from dhd.evaluate.benchmark import Benchmark
 from dhd.evaluate.feasibility import feasible_pairs
-from dhd.manifest.lists import read_pairs
-from dhd.metrics.bias_sweep import best_bias
+from dhd.manifest.lists import read_words
 from dhd.metrics.outcomes import Best
 from dhd.metrics.world import check_scores
 from dhd.predict import shortlist
-from dhd.predict.added_words import WordSource, file_checksum, listed_words
+from dhd.predict.options import PredictOptions, WordSource
 from dhd.predict.pairs import PairRanker
 from dhd.predict.results import Prediction
 from dhd.runs.trained import TrainedRun
 from dhd.search.index.lookup import has_faiss
 from dhd.search.inputs import input_batches, is_one_input
-from dhd.search.request import Input, check_top, is_row
-from dhd.search.words.checks import clean_word
-from dhd.search.words.encoded import EncodedVocabulary
+from dhd.search.request import Input, is_row
+from dhd.search.words.checks import clean_pair, clean_word, is_file_name
 from dhd.search.words.trained import TrainedWords
 
 MAX_TOP = 10_000
@@ -45,31 +45,17 @@ class Predictor:
 
     @torch.inference_mode()
     def predict(
-        self,
-        inputs: Iterable[Input] | Input,
-        *,
-        top: int,
-        condition: str | None,
-        object: str | None,
-        add_conditions: WordSource,
-        add_objects: WordSource,
-        feasibility: str | os.PathLike[str] | None,
-        exact: bool,
-        cache: FeatureCache | None,
+        self, options: PredictOptions, inputs: Iterable[Input] | Input, cache: FeatureCache | None
     ) -> list[list[Prediction]]:
-        check_top(top)
-        if condition is not None and object is not None:
-            raise DhdError("Fix the condition or the object, not both: the other is predicted.")
         clips: list[Input] = [inputs] if is_one_input(inputs) else list(inputs)  # type: ignore
-        condition = None if condition is None else clean_word("condition", condition)
-        object = None if object is None else clean_word("object", object)
+        condition, object = clean_pair(options.condition, options.object)
         conditions, objects = self._trained.unknown_words(condition, object)
-        conditions += listed_words(add_conditions)
-        objects += listed_words(add_objects)
-        ranker = self._ranker(conditions, objects, feasibility, cache)
-        fixed, k = ranker.vocab.ids(condition, object), min(int(top), ranker.seen.numel())
+        conditions += listed_words(options.add_conditions)
+        objects += listed_words(options.add_objects)
+        ranker = self._ranker(conditions, objects, feasibility := options.feasibility, cache)
+        fixed, k = ranker.vocab.ids(condition, object), min(int(options.top), ranker.seen.numel())
         if k > MAX_TOP:
-            raise DhdError(f"top is {top:,}, over the limit of {MAX_TOP:,} pairs a clip.")
+            raise DhdError(f"top is {options.top:,}, over the limit of {MAX_TOP:,} pairs a clip.")
 
         size = max(1, _WORD_SCORES[self._run.device.type == "cuda"] // sum(ranker.seen.shape))
         predictions = []
@@ -80,8 +66,10 @@ class Predictor:
             for features in (part for batch in batches for part in batch.split(size)):
                 if fixed != (None, None):
                     best = ranker.best_among(features, *ranker.vocab.word_ids(*fixed), k)
+                elif options.exact:
+                    best = ranker.best(features, k)
                 else:
-                    best = ranker.best(features, k) if exact else self._best(ranker, features, k)
+                    best = self._best(ranker, features, k)
                 predictions += _to_predictions(ranker, best)
                 advance(len(features))
         if predictions and not predictions[0] and feasibility is not None:
@@ -116,7 +104,7 @@ class Predictor:
         cache: FeatureCache | None,
     ) -> PairRanker:
         run = self._run
-        version = None if feasibility is None else (str(feasibility), file_checksum(feasibility))
+        version = None if feasibility is None else (str(feasibility), _checksum(feasibility))
 
         def make() -> PairRanker:
             vocab = self._trained.extended(
@@ -127,8 +115,11 @@ class Predictor:
             if feasibility is None:
                 return PairRanker(run.head, vocab, None, run.bias["open"])
             if vocab.has_added and feasibility != "compcos":
-                return PairRanker(run.head, vocab, *_mask_from_file(run, vocab, Path(feasibility)))
-            mask, bias = self._feasible.get(version, lambda: _feasible(run, feasibility))
+                mask_and_bias, _ = feasible_pairs(_benchmark(run), feasibility, vocab.vocabulary)
+                return PairRanker(run.head, vocab, *mask_and_bias)
+            mask, bias = self._feasible.get(
+                version, lambda: feasible_pairs(_benchmark(run), feasibility)[0]
+            )
             # CompCos's score needs training pairs, so it masks no pair with an added word.
             allowed = mask.new_ones(vocab.vocabulary.shape)
             allowed[: mask.shape[0], : mask.shape[1]] = mask
@@ -137,31 +128,26 @@ class Predictor:
         return self._rankers.get((conditions, objects, version), make)
 
 
-def _feasible(run: TrainedRun, source: str | os.PathLike[str]) -> tuple[Tensor, float]:
-    """The mask and the bias that `dhd eval --world open --feasibility` uses."""
-    return feasible_pairs(_benchmark(run), source)[0]
-
-
-def _mask_from_file(run: TrainedRun, vocab: EncodedVocabulary, path: Path) -> tuple[Tensor, float]:
-    """The mask and bias for a list of pairs with added words, which evaluation does not know."""
-    pairs, vocabulary = read_pairs(path), vocab.vocabulary
-    conditions, objects = vocabulary.condition_ids, vocabulary.object_ids
-    unknown = [f"{c} {o}" for c, o in pairs if c not in conditions or o not in objects]
-    if len(unknown) == len(pairs):
+def listed_words(source: WordSource) -> tuple[str, ...]:
+    if isinstance(source, os.PathLike):
+        return _file_words(Path(source), _checksum(source))
+    words = (source,) if isinstance(source, str) else tuple(source)
+    if words and isinstance(words[0], str) and is_file_name(words[0]):
         raise DhdError(
-            f"{path} lists no pair of known or added words, only {some(unknown)}. Check the "
-            "spelling, and that the condition comes first."
+            f"{words[0]!r} is a file, not a word. To add the words in it, use --add-conditions "
+            "or --add-objects or, in Python, a pathlib.Path."
         )
-    if unknown:
-        log.warning("%s has pairs with words neither known nor added: %s.", path, some(unknown))
-    benchmark = _benchmark(run)
-    allowed = torch.from_numpy(vocabulary.mask(pairs)).to(run.device)
-    allowed[: vocab.base[0], : vocab.base[1]] |= run.head.seen
-    if not benchmark.has("val"):
-        return allowed, run.bias["open"]
-    world = benchmark.world(benchmark.mask(set(pairs)) | benchmark.seen, is_open=True)
-    (validation,) = benchmark.judge([world], benchmark.samples("val"))
-    return allowed, best_bias(validation)
+    return words
+
+
+def _checksum(path: str | os.PathLike[str]) -> int | None:
+    """To key cached results by a file's content."""
+    return zlib.crc32(Path(path).read_bytes()) if Path(path).is_file() else None
+
+
+@lru_cache(maxsize=2)
+def _file_words(path: Path, _version: int | None) -> tuple[str, ...]:
+    return tuple(read_words(path))
 
 
 def _benchmark(run: TrainedRun) -> Benchmark:

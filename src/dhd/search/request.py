@@ -5,45 +5,40 @@ Imports nothing heavy, because `dhd --help` reads it.
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any
 
 from dhd.base.errors import DhdError
+from dhd.base.options import option
 
 MediaPath = str | os.PathLike[str]
 Input = int | MediaPath | tuple[MediaPath, float | None, float | None]
 """A cached row's number, a media file or frame folder, or (path, start, end) in seconds."""
 Filter = Mapping[str, Any]
 """A value, or a list of values, for each column."""
-Kind = Literal["WORD", "FILE", "ROW", "TIME", "SECONDS", "COUNT", "COLUMN=VALUE", "FLAG"]
-"""How the command and the server read an option's value. The server takes no FILE."""
 
 _MOST_SECONDS = 3600
-
-
-def _option(kind: Kind, help: str, default: object = None) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help})
 
 
 @dataclass(frozen=True)
 class SearchRequest:
     """The options of one search, checked as far as they can be without a cache."""
 
-    text: str | None = _option(
+    text: str | None = option(
         "WORD", "For a cache, any sentence. For a run, a phrase such as 'opening the door'."
     )
     _: KW_ONLY
-    condition: str | None = _option("WORD", "With a run, a condition, taken as written.")
-    object: str | None = _option("WORD", "With a run, an object, taken as written.")
-    like: Input | None = _option("FILE", "Find clips like a video, image or frame folder.")
-    like_row: int | None = _option("ROW", "Find clips like a cached row.")
-    start: float | None = _option("TIME", "Where the example starts in its video.")
-    end: float | None = _option("TIME", "Where it ends.")
-    top: int = _option("COUNT", "How many hits.", 10)
-    where: Filter | None = _option("COLUMN=VALUE", "Search only the rows that match.")
-    exact: bool = _option("FLAG", "Score everything, without the index.", False)
-    length: float | None = _option(
+    condition: str | None = option("WORD", "With a run, a condition, taken as written.")
+    object: str | None = option("WORD", "With a run, an object, taken as written.")
+    like: Input | None = option("FILE", "Find clips like a video, image or frame folder.")
+    like_row: int | None = option("ROW", "Find clips like a cached row.")
+    start: float | None = option("TIME", "Where the example starts in its video.")
+    end: float | None = option("TIME", "Where it ends.")
+    top: int = option("COUNT", "How many hits.", 10)
+    where: Filter | None = option("COLUMN=VALUE", "Search only the rows that match.")
+    exact: bool = option("FLAG", "Score everything, without the index.", False)
+    length: float | None = option(
         "SECONDS",
         "How long a moment in a timeline typically lasts. By default as long as a run's training "
         "clips or a cut example, or else 8.",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from dhd.manifest.times import parse_seconds
-from dhd.search.request import Kind, SearchRequest, parse_filter
+from dhd.search.request import SearchRequest, parse_filter
 from dhd.search.words.checks import MAX_CHARACTERS
 from dhd.serve.workspace import ModelName
 
@@ -66,7 +66,7 @@ class _Search(Strict):
         return SearchRequest(**options)
 
 
-_TYPES: dict[Kind, Any] = {
+_TYPES: dict[str, Any] = {
     "WORD": Sought | None,
     "ROW": Row | None,
     "TIME": Seconds | None,

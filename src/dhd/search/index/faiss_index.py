@@ -146,7 +146,7 @@ class VectorIndex:
             done += count
             return serialized[done - count : done].tobytes()
 
-        index = faiss.read_index(faiss.PyCallbackIOReader(read))
+        index = faiss.read_index(faiss.PyCallbackIOReader(read))  # type: ignore[attr-defined]
         return cls(index, None if maps is None else torch.tensor(maps))
 
     def arrays(self, column: str, made_for: int) -> dict[str, NDArray[Any]]:

@@ -17,7 +17,7 @@ from dhd.search.index.lookup import SHORTLIST, Lookup
 from dhd.search.index.word_lists import estimate_scores, log_mean
 from dhd.search.request import SearchRequest
 from dhd.search.scorers.base import Context, Scorer
-from dhd.search.words.checks import clean_phrase, clean_word
+from dhd.search.words.checks import clean_pair, clean_phrase
 from dhd.search.words.encoded import KINDS, EncodedVocabulary
 
 _ROUNDING = 5e-4  # of float16
@@ -31,10 +31,7 @@ class Words(Scorer):
     def __init__(self, context: Context, request: SearchRequest) -> None:
         super().__init__(context, request)
         self._trained, self._ignored = context.words, ""
-        condition, object = (
-            None if word is None else clean_word(kind, word)
-            for kind, word in zip(KINDS, (request.condition, request.object), strict=True)
-        )
+        condition, object = clean_pair(request.condition, request.object)
         if request.text is not None:
             if condition is not None and object is not None:
                 raise DhdError("Give a phrase or both --condition and --object, not all three.")

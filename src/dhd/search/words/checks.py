@@ -33,6 +33,13 @@ def clean_word(kind: str, word: str) -> str:
     return cleaned
 
 
+def clean_pair(condition: str | None, object: str | None) -> tuple[str | None, str | None]:
+    return (
+        None if condition is None else clean_word("condition", condition),
+        None if object is None else clean_word("object", object),
+    )
+
+
 def clean_phrase(text: str) -> str:
     phrase = clean_word("query", text)
     if is_file_name(text):
