@@ -9,9 +9,8 @@ from dhd.api.run import Run
 from dhd.base.errors import DhdError
 from dhd.cache.reader import FeatureCache
 from dhd.heads.base import Head
-from dhd.heads.registry import find_head
 from dhd.manifest.in_memory import ManifestSource
-from dhd.runs.config import ConfigSource, check_settings, read_config
+from dhd.runs.config import ConfigSource, Request, read_config
 from dhd.runs.folder import check_free
 from dhd.train.data import TrainingData
 from dhd.train.fit import train_or_open
@@ -68,20 +67,10 @@ def fit(
     if seed is not None:
         settings["seed"] = seed
     named_head, named_preset = settings.pop("head", "dhd"), settings.pop("preset", None)
-    head, preset = named_head if head is None or head == "" else head, preset or named_preset
-    check_settings(find_head(head), settings)
+    head = named_head if head is None or head == "" else head
+    request = Request.of(head, preset or named_preset, settings)
     if not (on_epoch is None or callable(on_epoch)):
         raise DhdError(f"on_epoch must be a function of one argument, not {on_epoch!r}.")
     check_free(Path(output), "run")
     data = TrainingData(cache, manifest, device)
-    return train_or_open(
-        data,
-        output,
-        head=head,
-        preset=preset,
-        settings=settings,
-        device=device,
-        run_class=Run,
-        overwrite=overwrite,
-        on_epoch=on_epoch,
-    )
+    return train_or_open(data, output, request, Run, overwrite=overwrite, on_epoch=on_epoch)

@@ -4,7 +4,7 @@ import math
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -24,17 +24,16 @@ _COLUMNS = {
 @click.command()
 @click.argument("cache", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The sweep folder.")
-@click.option("--head", "heads", multiple=True, help="A head; repeat for more.  [default: dhd]")
+@click.option("--head", multiple=True, help="A head; repeat for more.  [default: dhd]")
 @click.option("--grid", metavar="KEY=V1,V2", multiple=True, help="Try every combination.")
 @click.option("--vary", metavar="KEY=V1,V2", multiple=True, help="Change one key at a time.")
 @click.option(
     "--ablation",
-    "ablations",
     metavar="branches|losses|weights|all",
     multiple=True,
     help="The paper's ablations of DHD, one factor at a time.",
 )
-@click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="For every run.")
+@click.option("--set", metavar="KEY=VALUE", multiple=True, help="For every run.")
 @click.option("--seeds", metavar="S1,S2", help="[default: 0,1,2]")
 @click.option("--preset", help="The paper's settings: ut-zappos, cgqa or c-egoexo.")
 @click.option("--config", type=PATH, help="Settings for every run, as `dhd train` takes them.")
@@ -43,23 +42,7 @@ _COLUMNS = {
 @click.option("--overwrite", is_flag=True, help="Train this command's runs again.")
 @device_option
 @json_option
-def sweep(
-    cache: Path,
-    output: Path,
-    heads: tuple[str, ...],
-    grid: tuple[str, ...],
-    vary: tuple[str, ...],
-    ablations: tuple[str, ...],
-    assignments: tuple[str, ...],
-    seeds: str | None,
-    preset: str | None,
-    config: Path | None,
-    file: Path | None,
-    manifest: Path | None,
-    overwrite: bool,
-    device: str | None,
-    as_json: bool,
-) -> None:
+def sweep(cache: Path, output: Path, as_json: bool, **flags: Any) -> None:
     """Train many heads, settings and seeds, and rank them on validation.
 
     The same command resumes. With more values or seeds, it trains only what is new.
@@ -69,16 +52,18 @@ def sweep(
     from dhd.sweep.results import list_failures, read_results
     from dhd.sweep.runner import run_sweep
 
-    plan = Plan() if file is None else read_plan(file)
-    plan.shared = read_config(config) | plan.shared
-    plan.set(parse_assignments(assignments))
-    axes = {"head": ",".join(heads) or None, "seed": seeds, "preset": preset}
+    plan = read_plan(flags["file"]) if flags["file"] else Plan()
+    plan.shared = read_config(flags["config"]) | plan.shared
+    plan.set(parse_assignments(flags["set"]))
+    heads = ",".join(flags["head"]) or None
+    axes = {"head": heads, "seed": flags["seeds"], "preset": flags["preset"]}
     plan.cross({key: values for key, values in axes.items() if values is not None})
-    plan.cross(parse_lists(grid))
-    plan.vary(parse_lists(vary))
-    for names in ablations:
+    plan.cross(parse_lists(flags["grid"]))
+    plan.vary(parse_lists(flags["vary"]))
+    for names in flags["ablation"]:
         plan.ablate(names)
-    failed = run_sweep(cache, output, plan, manifest=manifest, device=device, overwrite=overwrite)
+    how = {key: flags[key] for key in ("manifest", "device", "overwrite")}
+    failed = run_sweep(cache, output, plan, **how)
 
     results = read_results(output)
     finished, failures = [result for result in results if result.runs], list_failures(results)

@@ -1,6 +1,7 @@
 """`dhd train`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -25,33 +26,13 @@ from dhd.cli.eval import print_metrics
 @device_option
 @json_option
 def train(
-    cache: Path,
-    output: Path,
-    head: str | None,
-    preset: str | None,
-    config: Path | None,
-    assignments: tuple[str, ...],
-    seed: int | None,
-    manifest: Path | None,
-    overwrite: bool,
-    device: str | None,
-    as_json: bool,
+    config: Path | None, assignments: tuple[str, ...], as_json: bool, **arguments: Any
 ) -> None:
     """Train a head on a cache. The same command resumes after an interruption."""
     from dhd.api.fit import fit
     from dhd.runs.config import parse_assignments, read_config
 
-    run = fit(
-        cache,
-        output,
-        head=head,
-        preset=preset,
-        config=read_config(config) | parse_assignments(assignments),
-        seed=seed,
-        manifest=manifest,
-        device=device,
-        overwrite=overwrite,
-    )
+    run = fit(config=read_config(config) | parse_assignments(assignments), **arguments)
     if as_json:
         keys = ("config", "best_epoch", "train_seconds", "bias", "validation")
         summary = {"run": str(run.path), "head": run.head_name}

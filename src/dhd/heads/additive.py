@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dhd.heads.base import Factors, Head
+from dhd.heads.base import Factors
+from dhd.heads.built_in import BuiltInHead
 from dhd.heads.layers import key_vectors, log_probabilities, with_normalizer
 
 
@@ -18,7 +19,7 @@ class Keys(NamedTuple):
     """As `Words.base`."""
 
 
-class AdditiveHead(Head):
+class AdditiveHead(BuiltInHead):
     """Subclasses give `queries`, and an `encode_words` that returns two `Keys`."""
 
     def queries(self, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ Shapes: B clips, L cells, H attention heads, n features a token.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,6 @@ from dhd.heads.layers import (
     word_encoders,
 )
 from dhd.heads.partners import draw_partners, mean_where
-from dhd.heads.schedule import schedule_for
 
 _SINKHORN_STEPS, _SINKHORN_TEMPERATURE = 20, 0.05
 
@@ -72,6 +71,11 @@ class Disentangler(nn.Module):
         token = own.first + self.out((attention[:, :, 0, :, None] * other.values).sum(2).flatten(1))
         return self.embed(token + self.feed_forward(token)), attention
 
+    def alone(self, tokens: Tensor) -> Tensor:
+        """(B, n) the embedding of clips that attend to themselves."""
+        own = self.read(tokens)
+        return self(own, own)[0]
+
 
 def transport_similarity(there: Tensor, back: Tensor) -> Tensor:
     """(B,) the earth mover's similarity of two clips, from their attention to each other.
@@ -96,6 +100,8 @@ class ADE(ThreeBranchHead):
     In evaluation, every block attends to the clip itself.
     """
 
+    epochs, learning_rate = 12, 3e-3
+
     @dataclass(frozen=True)
     class Options:
         width: int = setting(128, least=1, most=8192)
@@ -111,9 +117,7 @@ class ADE(ThreeBranchHead):
         n = options.width
         self.frames, self.cells = (MeanAndSlope(task, options.input_dropout) for _ in range(2))
         self.narrow = nn.Linear(self.frames.size, n)
-        self.see_pair, self.see_condition, self.see_object = (
-            Disentangler(options) for _ in range(3)
-        )
+        self.see_pair, self.see_condition, self.see_object = map(Disentangler, [options] * 3)
         self.conditions, self.objects = word_encoders(task, n)
         # One linear map of the two concatenated word vectors, kept as its two halves.
         self.from_condition, self.from_object = nn.Linear(n, n), nn.Linear(n, n, bias=False)
@@ -123,10 +127,6 @@ class ADE(ThreeBranchHead):
     def needs_grid(cls, options: Options) -> bool:
         return True
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=12, learning_rate=3e-3)
-
     def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
         frames, cells = self.split_grid(features)
         self.frames.calibrate(frames)
@@ -134,8 +134,9 @@ class ADE(ThreeBranchHead):
 
     def encode_words(self, lexicon: Lexicon) -> PairsAndWords:
         conditions, objects = self.conditions(lexicon.conditions), self.objects(lexicon.objects)
-        base = lexicon.conditions.base, lexicon.objects.base
-        pairs = ComposedPairs(self.from_condition(conditions), self.from_object(objects), base)
+        pairs = ComposedPairs(
+            self.from_condition(conditions), self.from_object(objects), lexicon.base
+        )
         return PairsAndWords(pairs, conditions, objects)
 
     def read(self, features: Tensor) -> Tensor:
@@ -145,18 +146,18 @@ class ADE(ThreeBranchHead):
 
     def pair_vectors(self, clips: Tensor) -> Tensor:
         """(B, n) of length `scale`."""
-        return self.options.scale * normalize(_alone(self.see_pair, clips), dim=1)
+        return self.options.scale * normalize(self.see_pair.alone(clips), dim=1)
 
     def word_scores(self, clips: Tensor, words: PairsAndWords) -> tuple[Tensor, Tensor]:
-        by_condition = cosines(_alone(self.see_condition, clips), words.conditions)
-        by_object = cosines(_alone(self.see_object, clips), words.objects)
+        by_condition = cosines(self.see_condition.alone(clips), words.conditions)
+        by_object = cosines(self.see_object.alone(clips), words.objects)
         return self.options.scale * self.options.beta * by_condition, by_object
 
     def loss(self, features: Tensor, condition: Tensor, object: Tensor) -> dict[str, Tensor]:
         tokens, words = self.read(features), self.encode_words(self.lexicon)
         seen, scale = self.seen_pairs, self.options.scale
         pairs = words.pairs.embeddings(seen.condition, seen.object)
-        logits = scale * cosines(_alone(self.see_pair, tokens), pairs)
+        logits = scale * cosines(self.see_pair.alone(tokens), pairs)
         terms = {"pair": seen.cross_entropy(logits, condition, object)}
 
         partners = draw_partners(condition, object), draw_partners(object, condition)
@@ -176,9 +177,3 @@ class ADE(ThreeBranchHead):
             ).chunk(2)
             gaps.append(mean_where(with_wrong - with_right, found & other_found))
         return terms | {"transport": self.options.transport_weight * (gaps[0] + gaps[1])}
-
-
-def _alone(block: Disentangler, tokens: Tensor) -> Tensor:
-    """(B, n) the block's embedding of clips that attend to themselves."""
-    own = block.read(tokens)
-    return block(own, own)[0]

@@ -13,14 +13,9 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True, eq=False)
 class Words:
-    """The N conditions, or the N objects, that a head is asked to score.
+    """The N conditions, or the N objects, of a `Lexicon`, which describes the first three fields.
 
-    Attributes:
-        embeddings: (N, E) frozen text embeddings.
-        trained_ids: (N,) each word's index in the training vocabulary, or -1 for a new word.
-        base: The first `base` words are the vocabulary. Those after were added for one query, and
-            must not change the scores of the others: keep them out of softmaxes and attention.
-        prompts: (new words, E) as `Task.condition_prompts`, for a head that `reads_prompts`.
+    `prompts` is (new words, E), as `Task.condition_prompts`, for a head that `reads_prompts`.
     """
 
     embeddings: Tensor
@@ -59,6 +54,11 @@ class Lexicon:
     conditions: Words
     objects: Words
     candidates: Tensor | None = None
+
+    @property
+    def base(self) -> tuple[int, int]:
+        """The `base` of the conditions and of the objects."""
+        return self.conditions.base, self.objects.base
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,10 +195,6 @@ class Head(nn.Module):
     """Ask for `Task.pair_embeddings`."""
     has_pair_embeddings: ClassVar[bool] = False
     """Whether `clip_vectors` times `query_vectors` is the pair score itself."""
-    scales_rate_with_width: ClassVar[bool] = False
-    """Whether the default learning rate is inversely proportional to the option `width`."""
-    has_papers_options: ClassVar[bool] = False
-    """Whether `Options` holds the values of the presets' paper, so a preset skips `defaults`."""
 
     condition_embeddings: Tensor
     object_embeddings: Tensor

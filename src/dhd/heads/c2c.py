@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, pad
 
 from dhd.base.settings import setting
-from dhd.heads.base import Head, Lexicon, Task
+from dhd.heads.base import Lexicon, Task
+from dhd.heads.built_in import BuiltInHead
 from dhd.heads.layers import (
     ClipDropout,
     Dropout,
@@ -20,7 +21,6 @@ from dhd.heads.layers import (
     select_rows,
     word_encoders,
 )
-from dhd.heads.schedule import schedule_for
 from dhd.heads.temporal import CausalConvolution
 
 
@@ -39,6 +39,10 @@ class Branch:
     def given_products(self) -> Tensor:
         """(N, M)"""
         return self.given @ self.second.T
+
+
+Branches = tuple[Branch, Branch]
+"""Verb first, and object first."""
 
 
 class Terms(NamedTuple):
@@ -69,10 +73,8 @@ class Terms(NamedTuple):
 
     def pairs(self, words: Branch, first: Tensor, second: Tensor) -> Tensor:
         """(B, P) for two (P,) index tensors."""
-        given_products = (select_rows(words.given, first) * select_rows(words.second, second)).sum(
-            1, keepdim=True
-        )
-        products = select_rows(self.product.T, second) + given_products
+        given = select_rows(words.given, first) * select_rows(words.second, second)
+        products = select_rows(self.product.T, second) + given.sum(1, keepdim=True)
         return (select_rows(self.offset.T, first) + select_rows(self.gain.T, first) * products).T
 
 
@@ -103,7 +105,7 @@ class VerbEncoder(nn.Module):
         return self.out(self.activation(hidden).mean(0))
 
 
-class C2C(Head):
+class C2C(BuiltInHead):
     """A verb-first and an object-first branch, whose pair probabilities are added."""
 
     @dataclass(frozen=True)
@@ -128,14 +130,7 @@ class C2C(Head):
         self.verb_hint, self.object_hint = (nn.Linear(n, n, bias=False) for _ in range(2))
         self.seen_pairs = SeenPairs(task.seen)
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=30, learning_rate=1e-3)
-
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.standardize.calibrate(features)
-
-    def encode_words(self, lexicon: Lexicon) -> tuple[Branch, Branch]:
+    def encode_words(self, lexicon: Lexicon) -> Branches:
         verbs, objects = self.verb_words(lexicon.conditions), self.object_words(lexicon.objects)
         unit_verbs, unit_objects = normalize(verbs, dim=1), normalize(objects, dim=1)
         return (
@@ -143,14 +138,13 @@ class C2C(Head):
             Branch(unit_objects, self.object_hint(objects), unit_verbs),
         )
 
-    def scores(self, features: Tensor, words: tuple[Branch, Branch]) -> Tensor:
+    def scores(self, features: Tensor, words: Branches) -> Tensor:
         verb_first, object_first = self._terms(features, words)
-        return (
-            verb_first.grid(words[0]).add_(object_first.grid(words[1]).mT).mul_(self.options.scale)
-        )
+        both = verb_first.grid(words[0]).add_(object_first.grid(words[1]).mT)
+        return both.mul_(self.options.scale)
 
     def pair_scores(
-        self, features: Tensor, words: tuple[Branch, Branch], condition: Tensor, object: Tensor
+        self, features: Tensor, words: Branches, condition: Tensor, object: Tensor
     ) -> Tensor:
         return self._pairs(self._terms(features, words), words, condition, object)
 
@@ -160,23 +154,21 @@ class C2C(Head):
         logits = self._pairs(terms, words, seen.condition, seen.object)
         primitives = cross_entropy(scale / 2 * terms[0].cosine, condition)
         primitives = primitives + cross_entropy(scale / 2 * terms[1].cosine, object)
-        return (
-            seen.cross_entropy(logits, condition, object)
-            + self.options.primitive_weight * primitives
-        )
+        pairs = seen.cross_entropy(logits, condition, object)
+        return pairs + self.options.primitive_weight * primitives
 
-    def clip_vectors(self, features: Tensor, words: tuple[Branch, Branch]) -> Tensor:
+    def clip_vectors(self, features: Tensor, words: Branches) -> Tensor:
         """(B, 2 n + 2) whose product with `query_vectors` sums the first steps' cosines."""
         frames = self.standardize(features)
         sides = (self.verb(frames), self.object(frames.mean(1)))
         return torch.cat([pad(normalize(side, dim=1), (0, 1)) for side in sides], 1)
 
     def query_vectors(
-        self, words: tuple[Branch, Branch], condition: Tensor | None, object: Tensor | None
+        self, words: Branches, condition: Tensor | None, object: Tensor | None
     ) -> Tensor:
         return key_vectors(words[0].first, words[1].first, condition, object)
 
-    def _terms(self, features: Tensor, words: tuple[Branch, Branch]) -> tuple[Terms, Terms]:
+    def _terms(self, features: Tensor, words: Branches) -> tuple[Terms, Terms]:
         frames = self.input_dropout(self.standardize(features))
         pooled = frames.mean(1)
         return (
@@ -185,13 +177,7 @@ class C2C(Head):
         )
 
     def _pairs(
-        self,
-        terms: tuple[Terms, Terms],
-        words: tuple[Branch, Branch],
-        condition: Tensor,
-        object: Tensor,
+        self, terms: tuple[Terms, Terms], words: Branches, condition: Tensor, object: Tensor
     ) -> Tensor:
-        both = terms[0].pairs(words[0], condition, object) + terms[1].pairs(
-            words[1], object, condition
-        )
-        return self.options.scale * both
+        verb_first = terms[0].pairs(words[0], condition, object)
+        return self.options.scale * (verb_first + terms[1].pairs(words[1], object, condition))

@@ -4,7 +4,6 @@ Shapes: B clips, C conditions, O objects, n features in the shared space.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +21,6 @@ from dhd.heads.layers import (
     select_rows,
     word_encoders,
 )
-from dhd.heads.schedule import schedule_for
 
 
 class ConditionAdapter(nn.Module):
@@ -42,6 +40,8 @@ class ConditionAdapter(nn.Module):
 
 class CANet(ThreeBranchHead):
     """`(1 - alpha) p(pair) + alpha p(condition | object, clip) p(object)`; `p = (cos + 1) / 2`."""
+
+    epochs = 20
 
     @dataclass(frozen=True)
     class Options:
@@ -64,17 +64,9 @@ class CANet(ThreeBranchHead):
         self.composer = normed_mlp(2 * n, 2 * n, n, dropout)
         self.seen_pairs = SeenPairs(task.seen)
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=20, learning_rate=1e-3)
-
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.summary.calibrate(features)
-
     def encode_words(self, lexicon: Lexicon) -> PairsAndWords:
         words = self.conditions(lexicon.conditions), self.objects(lexicon.objects)
-        base = lexicon.conditions.base, lexicon.objects.base
-        return PairsAndWords(NetworkPairs(*words, base, self._compose), *words)
+        return PairsAndWords(NetworkPairs(*words, lexicon.base, self._compose), *words)
 
     def read(self, features: Tensor) -> Tensor:
         return self.summary(features)

@@ -8,7 +8,7 @@ Shapes: N words, P pairs, E text features, h hidden features, n output features.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,6 @@ from dhd.heads.layers import (
     normed_mlp,
     with_normalizer,
 )
-from dhd.heads.schedule import schedule_for
 
 
 def neighbourhoods(own: Tensor, others: Tensor, seen: Tensor) -> WordTable:
@@ -51,6 +50,8 @@ class Classifiers(NamedTuple):
 class CGE(ComposedHead):
     """`MLP(clip)` times the pair's node at unit length, less its log-sum-exp over seen pairs."""
 
+    epochs = 20
+
     @dataclass(frozen=True)
     class Options:
         width: int = setting(256, least=1, most=8192)
@@ -70,13 +71,6 @@ class CGE(ComposedHead):
         self.second_layer = nn.Linear(options.graph_width, n)
         self.dropout = Dropout(options.graph_dropout)
         self.seen_pairs = SeenPairs(task.seen)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=20, learning_rate=1e-3)
-
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.summary.calibrate(features)
 
     def encode_words(self, lexicon: Lexicon) -> Classifiers:
         return Classifiers(self._pairs(lexicon), self._seen_classifiers())
@@ -110,12 +104,9 @@ class CGE(ComposedHead):
         return self._pairs(self.lexicon).embeddings(seen.condition, seen.object)
 
     def _pairs(self, lexicon: Lexicon) -> NetworkPairs:
-        return NetworkPairs(
-            self._word_nodes(self.conditions, lexicon.conditions),
-            self._word_nodes(self.objects, lexicon.objects),
-            (lexicon.conditions.base, lexicon.objects.base),
-            self._pair_nodes,
-        )
+        conditions = self._word_nodes(self.conditions, lexicon.conditions)
+        objects = self._word_nodes(self.objects, lexicon.objects)
+        return NetworkPairs(conditions, objects, lexicon.base, self._pair_nodes)
 
     def _word_nodes(self, table: WordTable, words: Words) -> Tensor:
         """(N, 2 h) each word's half of its pairs' first layer, then its own node after that layer.

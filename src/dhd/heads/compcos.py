@@ -1,7 +1,6 @@
 """CompCos (Mancini et al., 2021): scaled cosine between a clip and a composed pair embedding."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -17,7 +16,6 @@ from dhd.heads.layers import (
     mean_and_slope,
     normed_mlp,
 )
-from dhd.heads.schedule import schedule_for
 
 
 class CompCos(ComposedHead):
@@ -46,18 +44,10 @@ class CompCos(ComposedHead):
         self.from_object = nn.Linear(task.text_dim, n, bias=False)
         self.seen_pairs = SeenPairs(task.seen)
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=30, learning_rate=1e-3)
-
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.standardize.calibrate(features)
-
     def encode_words(self, lexicon: Lexicon) -> ComposedPairs:
+        conditions, objects = self.conditions(lexicon.conditions), self.objects(lexicon.objects)
         return ComposedPairs(
-            self.from_condition(self.conditions(lexicon.conditions)),
-            self.from_object(self.objects(lexicon.objects)),
-            (lexicon.conditions.base, lexicon.objects.base),
+            self.from_condition(conditions), self.from_object(objects), lexicon.base
         )
 
     def clip_vectors(self, features: Tensor, words: ComposedPairs) -> Tensor:

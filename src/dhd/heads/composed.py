@@ -1,6 +1,7 @@
 """Pair embeddings that are composed from two words' vectors, and heads that score by them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,23 +9,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from dhd.heads.base import GRID_ELEMENTS, Head
+from dhd.heads.base import GRID_ELEMENTS
+from dhd.heads.built_in import BuiltInHead
 from dhd.heads.layers import select_rows
 
 _MOST_KEPT_ELEMENTS = 1 << 28  # 1 GB: a million pairs of width 256
 
 
+@dataclass(eq=False)
 class ComposedPairs:
     """Every pair's unit embedding, held as its (C, n) and (O, n) summands."""
 
-    def __init__(self, conditions: Tensor, objects: Tensor, base: tuple[int, int]) -> None:
-        self.conditions, self.objects, self.base = conditions, objects, base
-        self._means = conditions[: base[0]].mean(0), objects[: base[1]].mean(0)
+    conditions: Tensor
+    objects: Tensor
+    base: tuple[int, int]
 
     def embeddings(self, condition: Tensor | None, object: Tensor | None) -> Tensor:
         """(P, n) unit vectors. A side that is None takes the mean of its words."""
-        a = self._means[0] if condition is None else select_rows(self.conditions, condition)
-        b = self._means[1] if object is None else select_rows(self.objects, object)
+        a, b = map(_rows_or_mean, (self.conditions, self.objects), (condition, object), self.base)
         return normalize(self._compose(a, b), dim=1)
 
     def _compose(self, a: Tensor, b: Tensor) -> Tensor:
@@ -42,22 +44,19 @@ class ComposedPairs:
         return squares.clamp_min_(1e-12).rsqrt_()
 
 
+def _rows_or_mean(table: Tensor, ids: Tensor | None, base: int) -> Tensor:
+    return table[:base].mean(0) if ids is None else select_rows(table, ids)
+
+
+@dataclass(eq=False)
 class NetworkPairs(ComposedPairs):
     """Pair embeddings that a `network` makes of the two words' rows, which it must broadcast."""
 
-    def __init__(
-        self,
-        conditions: Tensor,
-        objects: Tensor,
-        base: tuple[int, int],
-        network: Callable[[Tensor, Tensor], Tensor],
-    ) -> None:
-        super().__init__(conditions, objects, base)
-        self._network = network
-        self._kept: dict[int, Tensor] = {}
+    network: Callable[[Tensor, Tensor], Tensor]
+    _kept: dict[int, Tensor] = field(default_factory=dict)
 
     def _compose(self, a: Tensor, b: Tensor) -> Tensor:
-        return self._network(a, b)
+        return self.network(a, b)
 
     def products(self, clips: Tensor) -> Tensor:
         """(B, C, O), a block of pairs at a time. The first blocks are kept for the next clips."""
@@ -74,7 +73,7 @@ class NetworkPairs(ComposedPairs):
         return torch.cat(parts, 1).unflatten(1, (-1, objects))
 
 
-class ComposedHead(Head):
+class ComposedHead(BuiltInHead):
     """The score is a clip's vector times the pair's embedding.
 
     Subclasses give `clip_vectors`, and an `encode_words` that returns `ComposedPairs`. One whose
@@ -106,7 +105,7 @@ class PairsAndWords(NamedTuple):
     objects: Tensor
 
 
-class ThreeBranchHead(Head):
+class ThreeBranchHead(BuiltInHead):
     """The score is a clip's vector times the pair's embedding, plus a product of its words' scores.
 
     Subclasses give `read`, `pair_vectors`, `word_scores`, and an `encode_words` that returns

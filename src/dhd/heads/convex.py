@@ -33,10 +33,8 @@ def fit_softmax(
         expected = p[:, None] @ scores  # (N, 1, K)
         gradient = shares @ expected[:, 0] - wanted + penalty * (weights - start)
         spread = ((scores - expected) * (p * shares[:, None]).sqrt()[..., None]).flatten(0, 1)
-        step, before = (
-            torch.linalg.solve(spread.T @ spread + penalty.diag(), gradient),
-            loss(weights),
-        )
+        step = torch.linalg.solve(spread.T @ spread + penalty.diag(), gradient)
+        before = loss(weights)
         tries = (weights - step / 2**i for i in range(_HALVINGS))
         weights = next((tried for tried in tries if loss(tried) <= before), weights)
         if gradient @ step < 1e-5:

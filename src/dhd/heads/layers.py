@@ -209,12 +209,9 @@ class SeenPairs(nn.Module):
         position = seen.flatten().cumsum(0).view(seen.shape) - 1
         self.register_buffer("position", position, persistent=False)
 
-    def cross_entropy(
-        self, logits: Tensor, condition: Tensor, object: Tensor, smoothing: float = 0.0
-    ) -> Tensor:
+    def cross_entropy(self, logits: Tensor, condition: Tensor, object: Tensor) -> Tensor:
         """The mean loss of (B, seen pairs) logits, for (B,) labels."""
-        target = self.position[condition, object]
-        return functional.cross_entropy(logits, target, label_smoothing=smoothing)
+        return functional.cross_entropy(logits, self.position[condition, object])
 
     def additive_entropy(
         self, by_condition: Tensor, by_object: Tensor, condition: Tensor, object: Tensor

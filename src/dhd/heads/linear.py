@@ -1,6 +1,7 @@
 """Two linear classifiers, on each feature's mean and on its slope over time."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,12 @@ from dhd.base.settings import setting
 from dhd.heads.additive import AdditiveHead, Keys
 from dhd.heads.base import Lexicon, Task
 from dhd.heads.layers import ClipDropout, Standardize, WordTable, mean_and_slope
-from dhd.heads.schedule import schedule_for
 
 
 class Linear(AdditiveHead):
     """`p(c) p(o)`, each a softmax of a linear map of the clip."""
+
+    learning_rate = 3e-3
 
     @dataclass(frozen=True)
     class Options:
@@ -34,10 +36,7 @@ class Linear(AdditiveHead):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=30, learning_rate=3e-3) | {"weight_decay": 0.3}
-
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.standardize.calibrate(features)
+        return super().defaults(task) | {"weight_decay": 0.3}
 
     def queries(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, D) -> (B, 2 D + 1) twice: mean, slope, and a 1 for the bias."""
@@ -53,7 +52,5 @@ class Linear(AdditiveHead):
 
     def loss(self, features: Tensor, condition: Tensor, object: Tensor) -> Tensor:
         log_c, log_o = self.factors(features, self.encode_words(self.lexicon))
-        smoothing = self.options.label_smoothing
-        return cross_entropy(log_c[:, 0], condition, label_smoothing=smoothing) + cross_entropy(
-            log_o[:, 0], object, label_smoothing=smoothing
-        )
+        entropy = partial(cross_entropy, label_smoothing=self.options.label_smoothing)
+        return entropy(log_c[:, 0], condition) + entropy(log_o[:, 0], object)

@@ -6,7 +6,7 @@ Shapes: B clips, L cells, P pairs, h features a cell, n features in the shared s
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +25,6 @@ from dhd.heads.layers import (
     select_rows,
 )
 from dhd.heads.partners import draw_partners, mean_where
-from dhd.heads.schedule import schedule_for
 
 _AFFINITY_SHARPNESS = 10.0
 _WORD_DROPOUT = 0.1
@@ -63,10 +62,8 @@ class Composer(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(n, n) for _ in range(3 * is_conditioned))
 
     def forward(self, conditions: Tensor, objects: Tensor, base: tuple[int, int]) -> ComposedPairs:
-        rows = (
-            self.from_condition(self.dropout(conditions)),
-            self.from_object(self.dropout(objects)),
-        )
+        conditions = self.from_condition(self.dropout(conditions))
+        rows = conditions, self.from_object(self.dropout(objects))
         return NetworkPairs(*rows, base, self._gated) if self.layers else ComposedPairs(*rows, base)
 
     def _gated(self, condition: Tensor, object: Tensor) -> Tensor:
@@ -77,6 +74,8 @@ class Composer(nn.Module):
 
 class OADis(ComposedHead):
     """`scale * cos(mean of the clip's embedded cells, the pair's embedding)`."""
+
+    epochs = 15
 
     @dataclass(frozen=True)
     class Options:
@@ -109,16 +108,12 @@ class OADis(ComposedHead):
     def needs_grid(cls, options: Options) -> bool:
         return True
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return schedule_for(task, epochs=15, learning_rate=1e-3)
-
     def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
         self.summary.calibrate(self.split_grid(features)[1])
 
     def encode_words(self, lexicon: Lexicon) -> ComposedPairs:
         words = self.conditions(lexicon.conditions), self.objects(lexicon.objects)
-        return self.composer(*words, (lexicon.conditions.base, lexicon.objects.base))
+        return self.composer(*words, lexicon.base)
 
     def clip_vectors(self, features: Tensor, words: ComposedPairs) -> Tensor:
         """(B, n) of length `scale`."""

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import decode_source, find_spec, resolve_name
 from itertools import takewhile, zip_longest
@@ -28,6 +29,7 @@ Source = dict[str, str]
 
 _LIBRARIES = {"dhd", "torch", *sys.stdlib_module_names}
 _INSTALLED = re.compile("(site|dist)-packages")
+_DOCUMENTED = (ast.FunctionDef, ast.ClassDef, ast.Module)
 _WHOLE = "*"
 _SCRIPT = "training_script"  # for `__main__`, which cannot be imported
 _METHODS = "methods"  # the key for a class without a file
@@ -35,19 +37,15 @@ _METHODS = "methods"  # the key for a class without a file
 
 def head_source(head: type) -> Source:
     """Of a class without a file, as in a notebook, only its methods, as far as Python has them."""
-    name, package = head.__qualname__.partition(".")[0], head.__module__.partition(".")[0]
-    modules: dict[str, _Module | None] = {}
-    wanted, done = [(head.__module__, name)], set()
-    while wanted:
-        if (item := wanted.pop()) not in done:
-            done.add(item)
-            if item[0] not in modules:
-                modules[item[0]] = _Module.find(item[0], package)
-            if module := modules[item[0]]:
-                wanted += module.keep(item[1])
-    if not ((own := modules[head.__module__]) and own.kept):
+    find = cache(partial(_Module.find, own_package=head.__module__.partition(".")[0]))
+    wanted, modules = [(head.__module__, head.__qualname__.partition(".")[0])], set()
+    for module_name, name in wanted:  # which grows
+        if module := find(module_name):
+            modules.add(module)
+            wanted += [item for item in module.keep(name) if item not in wanted]
+    if not ((own := find(head.__module__)) and own.kept):
         return {_METHODS: "\n".join(_methods(head))}
-    return {module.file: module.text() for module in modules.values() if module}
+    return dict(sorted((module.file, module.text()) for module in modules))
 
 
 def first_edit(stored: Source, current: Source) -> str | None:
@@ -135,9 +133,7 @@ class _Module:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 parts[statement.lineno, ast.unparse(statement)] = None
             else:
-                first = min(
-                    n.lineno for n in (statement, *getattr(statement, "decorator_list", []))
-                )
+                first = [*getattr(statement, "decorator_list", []), statement][0].lineno
                 parts[first, "\n".join(self._lines[first - 1 : statement.end_lineno])] = None
         return "\n".join(f"{code}\n" for _, code in parts)
 
@@ -215,8 +211,6 @@ def _plain(code: str) -> str:
     """As this Python writes it, without comments and docstrings."""
     tree = ast.parse(code)
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Module) and ast.get_docstring(
-            node
-        ):
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node):
             node.body = node.body[1:] or [ast.Pass()]
     return ast.unparse(tree)

@@ -11,15 +11,17 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from dhd.base.settings import setting
-from dhd.heads.base import Head, Lexicon, Task
+from dhd.heads.base import Lexicon, Task
+from dhd.heads.built_in import BuiltInHead
 from dhd.heads.layers import Dropout, MeanAndSlope, SeenPairs, select_rows, word_encoders
-from dhd.heads.schedule import schedule_for
 
 _GATE_GAIN = 10.0  # stands for the gating network's tenfold learning rate
 _BLOCK_ELEMENTS = 1 << 19  # activations held at once: few enough to stay in a CPU's cache
 
 GateInputs = tuple[Tensor, Tensor]
 """Each condition's and each object's summand of the gating network's hidden layer."""
+BothInputs = tuple[GateInputs, GateInputs]
+"""Those of the lexicon's words, and those of the training words."""
 
 
 class Gating(nn.Module):
@@ -58,11 +60,13 @@ class ModuleLayer(nn.Module):
         return self.norm((self.weights @ mixed).flatten(1, 2)).relu_().view(mixed.shape)
 
 
-class TMN(Head):
+class TMN(BuiltInHead):
     """The modular network's output under the pair's gates, less its log-sum-exp over seen pairs.
 
     No part of it past the first layer is shared between pairs, so time grows with clips x pairs.
     """
+
+    epochs = 12
 
     @dataclass(frozen=True)
     class Options:
@@ -91,28 +95,19 @@ class TMN(Head):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        schedule = schedule_for(task, epochs=12, learning_rate=1e-3)
-        return schedule | {"validation_samples": 8192}
+        return super().defaults(task) | {"validation_samples": 8192}
 
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.summary.calibrate(features)
-
-    def encode_words(self, lexicon: Lexicon) -> tuple[GateInputs, GateInputs]:
-        """For the lexicon's words, and for those of training."""
+    def encode_words(self, lexicon: Lexicon) -> BothInputs:
         return self.gating.inputs(lexicon), self.gating.inputs(self.lexicon)
 
-    def scores(self, features: Tensor, words: tuple[GateInputs, GateInputs]) -> Tensor:
+    def scores(self, features: Tensor, words: BothInputs) -> Tensor:
         conditions, objects = (len(side) for side in words[0])
         pairs = torch.arange(conditions * objects, device=features.device)
         scores = self.pair_scores(features, words, pairs // objects, pairs % objects)
         return scores.unflatten(1, (conditions, objects))
 
     def pair_scores(
-        self,
-        features: Tensor,
-        words: tuple[GateInputs, GateInputs],
-        condition: Tensor,
-        object: Tensor,
+        self, features: Tensor, words: BothInputs, condition: Tensor, object: Tensor
     ) -> Tensor:
         first, seen = self._first_layer(features), self.seen_pairs
         # The loss leaves each clip's level free, and search compares clips.

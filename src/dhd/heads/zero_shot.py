@@ -76,18 +76,15 @@ class ZeroShot(ComposedHead):
     def encode_words(self, lexicon: Lexicon) -> Prompts:
         conditions, objects = lexicon.conditions, lexicon.objects
         if self.frames:
-            a, b = (
-                _CONDITION_SHARE * self.condition_prompts(conditions),
-                self.object_prompts(objects),
-            )
+            a = _CONDITION_SHARE * self.condition_prompts(conditions)
+            b = self.object_prompts(objects)
         else:
             a, b = normalize(conditions.embeddings, dim=1), normalize(objects.embeddings, dim=1)
-        composed = ComposedPairs(a, b, (conditions.base, objects.base))
         c, o = conditions.trained_ids[:, None], objects.trained_ids
         rows = self.prompt_rows[c, o].masked_fill_((c < 0) | (o < 0), -1)
         wanted = rows[: conditions.base, : objects.base]
         wanted = wanted if lexicon.candidates is None else wanted[lexicon.candidates]
-        return Prompts(composed, rows if (wanted >= 0).all() else None)
+        return Prompts(ComposedPairs(a, b, lexicon.base), rows if (wanted >= 0).all() else None)
 
     def clip_vectors(self, features: Tensor, words: Prompts) -> Tensor:
         if self.frames:

@@ -8,13 +8,15 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
 from dhd.base.errors import DhdError, check_choice, did_you_mean
 from dhd.base.settings import parse_setting, setting
 from dhd.heads.base import Head, Task
+from dhd.heads.dhd.model import DHD
+from dhd.heads.registry import find_head, head_name
 
 _PAPER = {"width": 1024, "epochs": 50}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -64,6 +66,26 @@ class Config:
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self.training) | dataclasses.asdict(self.options)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The run that a user asks for, checked as far as it can be without the data."""
+
+    head: str
+    head_class: type[Head]
+    preset: str | None
+    settings: dict[str, Any]
+    kept_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """What stands in for the head's defaults. A run in the folder brings its own."""
+
+    @classmethod
+    def of(cls, head: str | type[Head], preset: object, settings: Mapping[str, Any]) -> Self:
+        head_class, name = find_head(head), str(preset).strip().lower()
+        if name != "none":
+            check_choice("preset", name, list(PRESETS))
+        checked = check_settings(head_class, settings)
+        return cls(head_name(head), head_class, name if name in PRESETS else None, checked)
 
 
 def config_fields(head: type[Head]) -> dict[str, dataclasses.Field[Any]]:
@@ -120,18 +142,16 @@ def resolve_config(
 ) -> Config:
     """The head's defaults for this data, any `kept_defaults`, the preset, the user's settings."""
     keys, own = config_fields(head), check_settings(head, settings)
-    is_papers = preset is not None and head.has_papers_options
-    chosen = check_settings(head, _PAPERS_LOOP if is_papers else head.defaults(task))
+    is_dhd = issubclass(head, DHD)
+    chosen = check_settings(head, _PAPERS_LOOP if preset and is_dhd else head.defaults(task))
     chosen |= kept_defaults or {}
-    if preset is not None:
-        preset = str(preset).strip().lower()
-        check_choice("preset", preset, list(PRESETS))
+    if preset:
         chosen |= {key: value for key, value in PRESETS[preset].items() if key in keys}
     usual = {key: field.default for key, field in keys.items()} | chosen
     epochs = own.get("epochs", usual["epochs"])
     if "epochs" in own:  # keep the warm-up's share of the run
         chosen["warmup_epochs"] = round(usual["warmup_epochs"] * epochs / usual["epochs"], 6)
-    if head.scales_rate_with_width and "width" in own and not preset:
+    if is_dhd and "width" in own and not preset:  # a wider head needs a lower rate
         chosen["learning_rate"] = usual["learning_rate"] * (usual["width"] / own["width"])
     loop = {
         "pair_prior": True,

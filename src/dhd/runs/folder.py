@@ -156,13 +156,10 @@ class RunFolder:
         history: list[dict[str, Any]],
         result: dict[str, Any],
     ) -> None:
-        self._save(_WEIGHTS, weights, {})
         write_json(self.path / _HISTORY, history)
-        digests = {_WEIGHTS: tensors_digest(weights, {}), _HISTORY: json_digest(history)}
-        for name, tensors in (
-            (_PRIOR, None if prior is None else {"prior": prior}),
-            (_PROBE, probe),
-        ):
+        digests = {_HISTORY: json_digest(history)}
+        priors = None if prior is None else {"prior": prior}
+        for name, tensors in {_WEIGHTS: weights, _PRIOR: priors, _PROBE: probe}.items():
             if tensors is not None:
                 self._save(name, tensors, {})
                 digests[name] = tensors_digest(tensors, {})
@@ -280,15 +277,8 @@ class RunFolder:
 
 def _description_digest(description: dict[str, Any]) -> str:
     """It leaves out where the data and the encoders are, which may change, as by `dhd relink`."""
-    return json_digest(
-        description
-        | {
-            "cache": None,
-            "manifest": description["manifest"] is not None,
-            "identity": {
-                key: None if key in ("encoder", "text_encoder") else value
-                for key, value in description["identity"].items()
-            },
-            "digests": description["digests"] | {DESCRIPTION: None},
-        }
-    )
+    places = {"cache": None, "manifest": description["manifest"] is not None}
+    identity = description["identity"]
+    identity = identity | dict.fromkeys(identity.keys() & {"encoder", "text_encoder"})
+    digests = description["digests"] | {DESCRIPTION: None}
+    return json_digest(description | places | {"identity": identity, "digests": digests})

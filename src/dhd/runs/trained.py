@@ -1,14 +1,11 @@
 """A trained head with its vocabulary, which evaluation, prediction and search work on."""
 
 import os
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from dhd.base.device import choose_device
 from dhd.base.errors import DhdError, some
@@ -50,14 +47,12 @@ class TrainedRun:
             )
         self.path = folder.path
         self.home = folder.path.resolve()
-        self._cache = cache
-        if cache is not None:
-            self._watch(cache)
+        self._use(cache)
         self._others: Recent[FeatureCache] = Recent(2)
         self._footage: Recent[FeatureCache] = Recent(1)
         self._recut: Recent[FeatureCache] = Recent(2)
         self._accepted: Recent[FeatureCache] = Recent(2)
-        self._doubted: set[Path] = set()
+        self._warned_about: set[Path] = set()
         self.device = device
         self.head_name: str = description["head"]
         self.config: dict[str, Any] = description["config"]
@@ -132,10 +127,13 @@ class TrainedRun:
             return self._others.get(
                 (place, last_change(place)), lambda: self._checked(FeatureCache(other))
             )
-        if self._cache is None or self._has_changed():
+        if self._cache is None or last_change(self._place) not in (self._version, None):
             cache = self._checked(FeatureCache(self.find("cache")))
-            self._cache = cache if self.description["manifest"] is None else self._relabelled(cache)
-            self._watch(cache)
+            if self.description["manifest"] is not None:
+                cache = cache.relabelled(self.find("manifest"))
+                RunFolder(self.home).check_stored_manifest(cache.rows)
+            self._use(cache)
+            return cache
         return self._cache
 
     def open_footage(self, other: CacheSource | None = None) -> FeatureCache:
@@ -143,19 +141,12 @@ class TrainedRun:
         cache = self.open_cache(other)
         return cache if other is not None else self._footage.get(cache, cache.with_other_clips)
 
-    def _relabelled(self, cache: FeatureCache) -> FeatureCache:
-        view = cache.relabelled(self.find("manifest"))
-        RunFolder(self.home).check_stored_manifest(view.rows)
-        return view
-
-    def _watch(self, cache: FeatureCache) -> None:
-        place = cache.path.absolute()
-        self._watched = place, last_change(place)
-
-    def _has_changed(self) -> bool:
-        """Whether the run's own cache was written to since it was opened."""
-        place, then = self._watched
-        return last_change(place) not in (then, None)
+    def _use(self, cache: FeatureCache | None) -> None:
+        """Keep the run's own cache open until it is written to."""
+        self._cache = cache
+        if cache is not None:
+            self._place = cache.path.absolute()
+            self._version = last_change(self._place)
 
     def lexicon(
         self,
@@ -169,6 +160,9 @@ class TrainedRun:
         Words that training never saw come from `cache` or, failing that, the text encoder.
         """
         vocabulary, own, trained = vocabulary or self.vocabulary, self.vocabulary, self.head.lexicon
+        cache = self._cache if cache is None else cache
+        source = partial(embed_text, self.identity) if cache is None else cache.embed_text
+        embed = partial(source, device=str(self.device))
         sides = (
             ("condition", vocabulary.conditions, own.condition_ids, trained.conditions),
             ("object", vocabulary.objects, own.object_ids, trained.objects),
@@ -178,27 +172,12 @@ class TrainedRun:
             ids = torch.tensor([known.get(word, -1) for word in words], device=self.device)
             embeddings, prompts = side.embeddings[ids], None
             if new := [word for word in words if word not in known]:
-                embedded = torch.from_numpy(self._embed_text(kind, new, cache))
-                embeddings[ids < 0] = embedded.to(self.device)
-                prompts = self._embed_sentences(kind, new, cache)
+                embeddings[ids < 0] = torch.from_numpy(embed(kind, new)).to(self.device)
+                if self.head.reads_prompts:
+                    found = Prompter(own).embed_words(kind, new, partial(embed, "pair"))
+                    prompts = None if found is None else torch.from_numpy(found).to(self.device)
             lexicon.append(Words(embeddings, ids, count, prompts))
         return Lexicon(lexicon[0], lexicon[1])
-
-    def _embed_sentences(
-        self, kind: str, words: Sequence[str], cache: FeatureCache | None
-    ) -> torch.Tensor | None:
-        if not self.head.reads_prompts:
-            return None
-        embed = partial(self._embed_text, "pair", cache=cache)
-        prompts = Prompter(self.vocabulary).embed_words(kind, words, embed)
-        return None if prompts is None else torch.from_numpy(prompts).to(self.device)
-
-    def _embed_text(
-        self, kind: str, words: Sequence[str], cache: FeatureCache | None
-    ) -> NDArray[np.float32]:
-        if (cache := self._cache if cache is None else cache) is not None:
-            return cache.embed_text(kind, words, str(self.device))
-        return embed_text(self.identity, kind, words, str(self.device))
 
     def find(self, what: str) -> os.PathLike[str]:
         """Where the "cache" or the "manifest" that the run trained on is now."""
@@ -237,8 +216,8 @@ class TrainedRun:
                 "may have read their checkpoint with different activations, since an early release "
                 "made one of them. To be sure, make the newer with `dhd extract --like` the older."
             )
-        if doubt and cache.path not in self._doubted:
-            self._doubted.add(cache.path)
+        if doubt and cache.path not in self._warned_about:
+            self._warned_about.add(cache.path)
             log.warning("%s and %s %s", self.path, cache.path, doubt)
         return cache
 

@@ -7,14 +7,12 @@ takes it out of the results.
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dhd.base.errors import DhdError
 from dhd.base.files import read_versioned_json, write_json
-from dhd.base.locks import file_lock
 from dhd.base.progress import log
 from dhd.runs.digests import json_digest
 from dhd.runs.migrate import migrate_settings
@@ -44,12 +42,14 @@ class Trial:
     """Every key that defines the trial, with the defaults filled in."""
     kept_defaults: dict[str, Any] = field(default_factory=dict)
     """What stood in for the head's defaults, in a sweep that an earlier release began."""
-    folder: str | None = None
-    """The name of its folder, if it has one already."""
 
     @property
     def digest(self) -> str:
         return json_digest([self.head, self.config])[:10]
+
+    @property
+    def folder_name(self) -> str:
+        return f"{re.sub(r'[^A-Za-z0-9]+', '-', self.head)[:60]}-{self.digest}"
 
 
 class SweepFolder:
@@ -67,31 +67,10 @@ class SweepFolder:
     def begin(self, description: dict[str, Any]) -> None:
         _write(self.path / DESCRIPTION, description)
 
-    def run_path(self, trial: Trial, seed: int) -> Path:
-        head = re.sub(r"[^A-Za-z0-9]+", "-", trial.head)[:60]
-        return self.path / (trial.folder or f"{head}-{trial.digest}") / f"seed-{seed}"
-
-    def outcome_path(self, trial: Trial, seed: int) -> Path:
-        return self.run_path(trial, seed).with_suffix(".json")
-
-    def outcome(self, trial: Trial, seed: int) -> dict[str, Any] | None:
-        path = self.outcome_path(trial, seed)
-        is_recorded = path.exists() and path.with_name(_TRIAL).exists()
-        return _read_outcome(path) if is_recorded else None
-
-    def claim(self, trial: Trial, seed: int, *, wait: bool) -> AbstractContextManager[bool]:
-        """Reserve a run for this process. Yields False if another is at work on it."""
-        return file_lock(self.run_path(trial, seed).with_name(f".seed-{seed}.lock"), wait=wait)
-
-    def record(self, trial: Trial, seed: int, outcome: dict[str, Any]) -> None:
-        path = self.outcome_path(trial, seed)
-        if not path.with_name(_TRIAL).exists():
-            content = {key: value for key, value in asdict(trial).items() if key != "folder"}
-            _write(path.with_name(_TRIAL), content | {"digest": json_digest(content)})
-        _write(path, {"seed": seed, **outcome})
-
-    def recorded_trials(self) -> list[Trial]:
-        return [_read_trial(path) for path in sorted(self.path.glob(f"*/{_TRIAL}"))]
+    def recorded_trials(self) -> dict[str, Trial]:
+        """By the name of their folder."""
+        files = sorted(self.path.glob(f"*/{_TRIAL}"))
+        return {path.parent.name: _read_trial(path) for path in files}
 
     def trials(self) -> Iterator[tuple[Trial, dict[Path, dict[str, Any]]]]:
         """Each trial with its outcomes by run folder, in order of seed."""
@@ -102,6 +81,21 @@ class SweepFolder:
             found = [(path, _read_outcome(path)) for path in folder.glob("seed-*.json")]
             found.sort(key=lambda entry: entry[1]["seed"])
             yield _read_trial(folder / _TRIAL), {p.with_suffix(""): outcome for p, outcome in found}
+
+
+def outcome_path(run: Path) -> Path:
+    return run.with_suffix(".json")
+
+
+def read_outcome(run: Path) -> dict[str, Any] | None:
+    is_recorded = outcome_path(run).exists() and run.with_name(_TRIAL).exists()
+    return _read_outcome(outcome_path(run)) if is_recorded else None
+
+
+def record_outcome(run: Path, trial: Trial, outcome: dict[str, Any]) -> None:
+    if not run.with_name(_TRIAL).exists():
+        _write(run.with_name(_TRIAL), asdict(trial) | {"digest": json_digest(asdict(trial))})
+    _write(outcome_path(run), outcome)
 
 
 def _read_trial(path: Path) -> Trial:
@@ -116,7 +110,7 @@ def _read_trial(path: Path) -> Trial:
         is_whole = not named or named[1] == Trial(**content).digest
     if not (is_whole and stored["settings"].keys() <= stored["config"].keys()):
         raise DhdError(f"{path} is damaged (it differs from what the sweep wrote). {_CURE}")
-    return Trial(**migrate_settings(content), folder=path.parent.name)
+    return Trial(**migrate_settings(content))
 
 
 def _read_outcome(path: Path) -> dict[str, Any]:

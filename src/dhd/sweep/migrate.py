@@ -1,6 +1,6 @@
 """Going on with a sweep that an earlier release began, under other defaults."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from dhd.sweep.folder import SweepFolder, Trial
 
 
 def kept_defaults(
-    stored: list[Trial], head: str, preset: str | None, given: dict[str, Any]
+    stored: Iterable[Trial], head: str, preset: str | None, given: dict[str, Any]
 ) -> dict[str, Any]:
     """The defaults that a request had, or else its head's other rows, to compare like with like.
 
@@ -29,10 +29,12 @@ def kept_defaults(
     return kept
 
 
-def unrecorded_trials(folder: SweepFolder) -> Iterator[Trial]:
-    """Those interrupted in their first run. Completing a config changes the name it would get."""
+def unrecorded_trials(folder: SweepFolder) -> dict[str, Trial]:
+    """By folder, those interrupted in their first run. A completed config gives another name."""
+    trials = {}
     for file in folder.path.glob("*/seed-*/checkpoint.safetensors"):
         with suppress(DhdError):  # training reports the damage, if it is asked for this run
             run = RunFolder(file.parent).describe()
             config = {k: v for k, v in run["config"].items() if k not in ("seed", *RESOURCE_KEYS)}
-            yield Trial(run["head"], None, {}, config, folder=file.parents[1].name)
+            trials[file.parents[1].name] = Trial(run["head"], None, {}, config)
+    return trials

@@ -9,32 +9,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dhd.base.errors import DhdError, check_choice, did_you_mean
-from dhd.heads.base import Head
 from dhd.heads.registry import find_head, head_name
-from dhd.runs.config import (
-    PRESETS,
-    check_settings,
-    config_fields,
-    normalize_key,
-    read_config,
-)
-from dhd.sweep.ablations import ablation_variants, one_at_a_time
+from dhd.runs.config import Request, config_fields, normalize_key, read_config
 
 MOST_RUNS = 10_000
 _FILE_KEYS = ("heads", "seeds", "preset", "set", "grid", "vary", "variants", "ablation")
 _FILE_SYNONYMS = {"head": "heads", "seed": "seeds", "ablations": "ablation"}
 _DEFAULT_AXES: dict[str, list[Any]] = {"head": ["dhd"], "seed": [0, 1, 2]}
-
-
-@dataclass(frozen=True)
-class Request:
-    """One run that a plan asks for."""
-
-    head: str
-    head_class: type[Head]
-    preset: str | None
-    settings: dict[str, Any]
-    seed: int
+_ABLATIONS: dict[str, dict[str, list[Any]]] = {  # of DHD, as `vary` takes them
+    "branches": {"branches": ["condition-first", "object-first", "no-context"]},
+    "losses": {"alpha": [0], "sigma": [0], "beta": [0], "delta": [0], "copula_sign": ["printed"]},
+    "weights": {
+        "alpha": [0.5, 2, 4],
+        "beta": [0.5, 2, 4],
+        "sigma": [0.5, 2, 4],
+        "delta": [0.1, 2, 10],
+    },
+}
 
 
 @dataclass
@@ -54,12 +45,15 @@ class Plan:
         self.grid |= {key: _listed(key, values) for key, values in grid.items()}
 
     def vary(self, values: Mapping[str, Any]) -> None:
-        if values:
-            self.variants += one_at_a_time({key: _listed(key, values[key]) for key in values})
+        """Add the unchanged head, and each value with the other keys unchanged."""
+        changes = [{key: value} for key in values for value in _listed(key, values[key])]
+        self.variants += [{}, *changes] if changes else []
 
     def ablate(self, names: Any) -> None:
-        for name in _listed("ablation", names):
-            self.variants += ablation_variants(str(name))
+        for name in (str(name).strip().lower() for name in _listed("ablation", names)):
+            check_choice("ablation", name, [*_ABLATIONS, "all"])
+            for key in _ABLATIONS if name == "all" else [name]:
+                self.vary(_ABLATIONS[key])
 
     def varies(self, key: str) -> bool:
         return key in self.grid or any(key in variant for variant in self.variants)
@@ -67,17 +61,17 @@ class Plan:
     def requests(self) -> list[Request]:
         """A key that a head lacks is left out for that head. One that all heads lack is refused."""
         points = list(self._points())
-        classes = {name: find_head(name) for name in dict.fromkeys(p["head"] for p in points)}
-        keys = {
-            name: [normalize_key(key) for key in config_fields(head)]
-            for name, head in classes.items()
-        }
+        names = dict.fromkeys(point["head"] for point in points)
+        keys = {name: list(map(normalize_key, config_fields(find_head(name)))) for name in names}
         for variant in self.variants:
             if "head" in variant:
                 name = head_name(str(variant["head"]))
                 _check_known(variant, {name: keys[name]})
         _check_known(dict.fromkeys(key for point in points for key in point), keys)
-        return [_request(p, classes[p["head"]], keys[p["head"]]) for p in points]
+        return [
+            Request.of(p["head"], p.get("preset"), {k: p[k] for k in p if k in keys[p["head"]]})
+            for p in points
+        ]
 
     def _points(self) -> Iterator[dict[str, Any]]:
         axes = {k: v for k, v in _DEFAULT_AXES.items() if k not in self.shared} | self.grid
@@ -100,15 +94,6 @@ def _check_known(given: Iterable[str], keys_by_head: dict[str, list[str]]) -> No
                 f"Unknown setting {key!r} for {', '.join(keys_by_head)}."
                 f"{did_you_mean(key, known)} Choose from: {', '.join(known)}."
             )
-
-
-def _request(point: dict[str, Any], head: type[Head], keys: list[str]) -> Request:
-    preset = str(point.get("preset")).strip().lower()
-    if preset != "none":
-        check_choice("preset", preset, list(PRESETS))
-    settings = check_settings(head, {key: point[key] for key in point if key in keys})
-    seed = settings.pop("seed")
-    return Request(point["head"], head, None if preset == "none" else preset, settings, seed)
 
 
 def parse_lists(assignments: Iterable[str]) -> dict[str, list[Any]]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dhd.runs.schema import METRICS
-from dhd.sweep.ablations import TERMS_WEIGHTED_BY
 from dhd.sweep.folder import SweepFolder, Trial
+
+_TERMS_WEIGHTED_BY = {"alpha": "L_ocd", "sigma": "L_ccd", "beta": "L_obj, L_ccd", "delta": "L_ort"}
 
 
 class MeanStd(NamedTuple):
@@ -85,17 +86,11 @@ def read_results(path: str | os.PathLike[str]) -> list[Result]:
     folder = SweepFolder(path)
     folder.describe()
     stored = list(folder.trials())
-    results = [
-        Result(
-            trial,
-            label,
-            runs={run: o for run, o in outcomes.items() if o["error"] is None},
-            failures={run: o for run, o in outcomes.items() if o["error"] is not None},
-        )
-        for (trial, outcomes), label in zip(
-            stored, label_trials([trial for trial, _ in stored]), strict=True
-        )
-    ]
+    labels, results = label_trials([trial for trial, _ in stored]), []
+    for (trial, outcomes), label in zip(stored, labels, strict=True):
+        runs = {run: outcome for run, outcome in outcomes.items() if outcome["error"] is None}
+        failures = {run: outcome for run, outcome in outcomes.items() if run not in runs}
+        results.append(Result(trial, label, runs, failures))
     return sorted(results, key=lambda r: (r.sort_key, r.trial.head, r.label))
 
 
@@ -156,13 +151,13 @@ def value_text(value: Any) -> str:
     """As `--set` takes it."""
     if isinstance(value, float):
         return f"{value:.10g}"
-    return (
-        "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "auto" if value is None else str(value)
 
 
 def _assignment(trial: Trial, key: str) -> str:
     text = f"{key}={value_text(trial.config[key])}"
-    if trial.head == "dhd" and key in TERMS_WEIGHTED_BY and trial.config[key] == 0:
-        return f"{text} (no {TERMS_WEIGHTED_BY[key]})"
+    if trial.head == "dhd" and key in _TERMS_WEIGHTED_BY and trial.config[key] == 0:
+        return f"{text} (no {_TERMS_WEIGHTED_BY[key]})"
     return text

@@ -7,28 +7,44 @@ import time
 from collections import deque
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dhd.base.device import choose_device, denormals_flushed
 from dhd.base.errors import DhdError, some
-from dhd.base.locks import file_version
+from dhd.base.locks import file_lock, file_version
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
 from dhd.heads.registry import BUILT_IN
-from dhd.runs.config import RESOURCE_KEYS, resolve_config
+from dhd.runs.config import RESOURCE_KEYS, Request, resolve_config
 from dhd.runs.folder import RunFolder, check_free
 from dhd.runs.own_code import edit_since
 from dhd.runs.schema import METRICS
 from dhd.runs.trained import TrainedRun
-from dhd.sweep.folder import DESCRIPTION, SweepFolder, Trial
+from dhd.sweep.folder import (
+    DESCRIPTION,
+    SweepFolder,
+    Trial,
+    outcome_path,
+    read_outcome,
+    record_outcome,
+)
 from dhd.sweep.migrate import kept_defaults, unrecorded_trials
-from dhd.sweep.plan import Plan, Request
-from dhd.sweep.results import label_trials
+from dhd.sweep.plan import Plan
+from dhd.sweep.results import MeanStd, label_trials
 from dhd.sweep.scoring import HeldOutScorer
 from dhd.train.data import TrainingData
 from dhd.train.fit import data_differences, train_or_open
 
 _SECONDS_BETWEEN_EPOCH_LINES = 30
+
+
+class _Job(NamedTuple):
+    """One seed of a trial."""
+
+    trial: Trial
+    seed: int
+    request: Request
+    path: Path
 
 
 def run_sweep(
@@ -48,67 +64,63 @@ def run_sweep(
     check_free(folder.path, "sweep")
     choose_device(device)
     data = TrainingData(cache, manifest, device)
-    runs = _distinct_runs(requests, plan, data, folder, overwrite)
-    test = HeldOutScorer(data)
-    digest = hashlib.sha256(data.digest.encode())
-    for array in (data.cache.keys[test.samples.rows], test.samples.pairs, data.masks["test"]):
-        digest.update(array.tobytes())
-    _begin_or_check_data(folder, data, digest.hexdigest())
-    _check_same_code(folder, runs, overwrite)
+    jobs = _distinct_jobs(requests, plan, data, folder, overwrite)
+    _begin_or_check_data(folder, data)
+    _check_same_code(folder, jobs, overwrite)
 
-    trials = list({trial.digest: trial for trial, _ in runs}.values())
-    labels = dict(zip((t.digest for t in trials), label_trials(trials), strict=True))
-    at_start = {p: file_version(p) for p in (folder.outcome_path(t, r.seed) for t, r in runs)}
-    pending = [(t, r) for t, r in runs if overwrite or not _is_done(folder, t, r.seed)]
-    log.info(
-        "Settings: %d. Runs: %d, of which %d are already trained.",
-        *(len(trials), len(runs), len(runs) - len(pending)),
-    )
-    number, failures, throttle = 0, 0, _LogThrottle()
-    queue = deque((trial, request, False) for trial, request in pending)
+    trials = {job.trial.digest: job.trial for job in jobs}
+    labels = dict(zip(trials, label_trials(list(trials.values())), strict=True))
+    at_start = {job.path: file_version(outcome_path(job.path)) for job in jobs}
+    pending = [job for job in jobs if overwrite or not _is_done(job.path)]
+    counts = len(trials), len(jobs), len(jobs) - len(pending)
+    log.info("Settings: %d. Runs: %d, of which %d are already trained.", *counts)
+    number, failures, throttle, test = 0, 0, _LogThrottle(), HeldOutScorer(data)
+    queue = deque((job, False) for job in pending)
     while queue:
-        trial, request, wait = queue.popleft()
-        with folder.claim(trial, request.seed, wait=wait) as is_claimed, throttle:
+        job, wait = queue.popleft()
+        trial, seed, request, path = job
+        with file_lock(path.with_name(f".{path.name}.lock"), wait=wait) as is_claimed, throttle:
             if not is_claimed:  # take the next run, and come back to this one at the end
-                queue.append((trial, request, True))
+                queue.append((job, True))
                 continue
-            file = folder.outcome_path(trial, request.seed)
-            by_another = file_version(file) != at_start[file]
-            if not (outcome := folder.outcome(trial, request.seed) if by_another else None):
-                path = folder.run_path(trial, request.seed)
-                outcome = _attempt(data, test, path, request, trial, device, overwrite)
-                folder.record(trial, request.seed, outcome)
+            by_another = file_version(outcome_path(path)) != at_start[path]
+            if not (outcome := read_outcome(path) if by_another else None):
+                outcome = _attempt(data, test, path, request, overwrite)
+                record_outcome(path, trial, {"seed": seed, **outcome})
         number += 1
         failures += outcome["error"] is not None
-        name = f"{trial.head}, {labels[trial.digest]}, seed {request.seed}"
+        name = f"{trial.head}, {labels[trial.digest]}, seed {seed}"
         log.info("[%d/%d] %s: %s", number, len(pending), name, _outcome_text(outcome))
     return failures
 
 
 @denormals_flushed()  # embedding new words starts torch's threads
-def _distinct_runs(
+def _distinct_jobs(
     requests: list[Request], plan: Plan, data: TrainingData, folder: SweepFolder, overwrite: bool
-) -> list[tuple[Trial, Request]]:
+) -> list[_Job]:
     """Requests that come to the same config are one run. Every setting's first seed comes first."""
     stored = folder.recorded_trials()
-    homes = {trial.digest: trial.folder for trial in (*unrecorded_trials(folder), *stored)}
+    homes = {t.digest: name for name, t in (unrecorded_trials(folder) | stored).items()}
     ignored = {"seed", *(key for key in RESOURCE_KEYS if not plan.varies(key))}
-    runs: dict[tuple[str, int], tuple[Trial, Request]] = {}
+    jobs: dict[Path, _Job] = {}
     for request in requests:
-        head, preset = request.head_class, request.preset
+        head, preset, seed = request.head_class, request.preset, request.settings["seed"]
         given = {key: value for key, value in request.settings.items() if key not in ignored}
-        kept = {} if overwrite else kept_defaults(stored, request.head, preset, given)
+        kept = {} if overwrite else kept_defaults(stored.values(), request.head, preset, given)
         config = resolve_config(head, data.task, preset, request.settings, kept).to_json()
         config = {key: value for key, value in config.items() if key not in ignored}
         trial = Trial(request.head, preset, given, config, kept)
-        trial = replace(trial, folder=homes.get(trial.digest))
-        runs.setdefault((trial.digest, request.seed), (trial, request))
-    return sorted(runs.values(), key=lambda run: run[1].seed)
+        path = folder.path / homes.get(trial.digest, trial.folder_name) / f"seed-{seed}"
+        jobs.setdefault(path, _Job(trial, seed, replace(request, kept_defaults=kept), path))
+    return sorted(jobs.values(), key=lambda job: job.seed)
 
 
-def _begin_or_check_data(folder: SweepFolder, data: TrainingData, data_digest: str) -> None:
+def _begin_or_check_data(folder: SweepFolder, data: TrainingData) -> None:
+    digest = hashlib.sha256(data.digest.encode())
+    for array in (data.cache.keys[data.test.rows], data.test.pairs, data.masks["test"]):
+        digest.update(array.tobytes())
     identity = data.cache.with_grid().identity
-    description = {"identity": identity.to_json(), "data_digest": data_digest}
+    description = {"identity": identity.to_json(), "data_digest": digest.hexdigest()}
     if not folder.exists():
         data.check_distinct_embeddings()
         folder.begin(description)
@@ -119,12 +131,10 @@ def _begin_or_check_data(folder: SweepFolder, data: TrainingData, data_digest: s
         )
 
 
-def _check_same_code(
-    folder: SweepFolder, runs: list[tuple[Trial, Request]], overwrite: bool
-) -> None:
+def _check_same_code(folder: SweepFolder, jobs: list[_Job], overwrite: bool) -> None:
     """Refuse to keep, or to average with, results that an earlier version of a user's head gave."""
-    classes = {r.head: r.head_class for _, r in runs if r.head not in BUILT_IN}
-    replaced = {folder.run_path(trial, request.seed) for trial, request in runs if overwrite}
+    classes = {j.trial.head: j.request.head_class for j in jobs if j.trial.head not in BUILT_IN}
+    replaced = {job.path for job in jobs if overwrite}
     for head, head_class in classes.items():
         stored = {
             str(path.relative_to(folder.path)): RunFolder(path).describe()
@@ -145,9 +155,9 @@ def _check_same_code(
             )
 
 
-def _is_done(folder: SweepFolder, trial: Trial, seed: int) -> bool:
+def _is_done(path: Path) -> bool:
     """Whether the stored figures are those of the weights that the run folder holds now."""
-    outcome, run = folder.outcome(trial, seed), RunFolder(folder.run_path(trial, seed))
+    outcome, run = read_outcome(path), RunFolder(path)
     if outcome is None or outcome["error"] is not None or not run.exists():
         return False
     result = run.describe()["result"]
@@ -155,26 +165,10 @@ def _is_done(folder: SweepFolder, trial: Trial, seed: int) -> bool:
 
 
 def _attempt(
-    data: TrainingData,
-    test: HeldOutScorer,
-    path: Path,
-    request: Request,
-    trial: Trial,
-    device: str | None,
-    overwrite: bool,
+    data: TrainingData, test: HeldOutScorer, path: Path, request: Request, overwrite: bool
 ) -> dict[str, Any]:
     try:
-        run = train_or_open(
-            data,
-            path,
-            run_class=TrainedRun,
-            head=request.head,
-            preset=request.preset,
-            settings=request.settings | {"seed": request.seed},
-            device=device,
-            overwrite=overwrite,
-            kept_defaults=trial.kept_defaults,
-        )
+        run = train_or_open(data, path, request, TrainedRun, overwrite=overwrite)
         tested = test.score(run)
     except Exception as error:  # whatever a user's head raises, or memory running out
         if os.environ.get("DHD_TRACEBACK"):
@@ -185,20 +179,15 @@ def _attempt(
         split: worlds and {w: {key: m[key] for key in METRICS} for w, m in worlds.items()}
         for split, worlds in (("val", run.validation), ("test", tested))
     }
-    return splits | {
-        "error": None,
-        "train_seconds": run.train_seconds,
-        "weights_digest": run.weights_digest,
-    }
+    facts = {"train_seconds": run.train_seconds, "weights_digest": run.weights_digest}
+    return splits | {"error": None} | facts
 
 
 def _outcome_text(outcome: dict[str, Any]) -> str:
     if outcome["error"] is not None:
         return f"failed. {outcome['error']}"
     auc = outcome["val"] and outcome["val"]["closed"]["auc"]
-    return (
-        f"val AUC {'undefined' if auc is None else f'{auc:.2f}'}, {outcome['train_seconds']:.1f} s"
-    )
+    return f"val AUC {MeanStd(auc, None).text()}, {outcome['train_seconds']:.1f} s"
 
 
 class _LogThrottle(logging.Filter):

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from dhd.base.memory import memory_limit
 from dhd.evaluate.benchmark import Benchmark
-from dhd.manifest.samples import select_samples
 from dhd.metrics.bias_sweep import compute_metrics
 from dhd.metrics.world import compute_outcomes
 from dhd.runs.batches import inference_batch_size, load_features, row_bytes
@@ -20,33 +19,30 @@ class HeldOutScorer:
     """Evaluates runs on the test split, whose features stay in memory if they fit."""
 
     def __init__(self, data: TrainingData) -> None:
-        self._cache = cache = data.cache
+        self._data = data
         self._features: dict[int, Tensor] = {}  # by the size of their grid
-        self.samples = select_samples(cache.rows, cache.present, "test", data.vocabulary)
-        self._rows = len(data.train) + len(data.val) + len(self.samples)
 
     def score(self, run: TrainedRun) -> dict[str, dict[str, Any]] | None:
         """By world, what `dhd eval` gives by default. None where there are no test rows."""
-        if not len(self.samples):
+        if not len(self._data.test):
             return None
-        cache = self._cache.with_grid(bool(run.identity.grid))
+        cache = self._data.cache.with_grid(bool(run.identity.grid))
         benchmark = Benchmark(run, run.head, cache, is_own=True)
-        true_pairs = torch.from_numpy(benchmark.samples("test").pairs).to(run.device)
+        pairs = torch.from_numpy(benchmark.samples("test").pairs).to(run.device)
         scores = {}
         for name, candidates in (("closed", benchmark.listed("test")), ("open", None)):
             world = benchmark.world(candidates, is_open=candidates is None)
             batches = self._batches(run, benchmark)
-            (outcomes,) = compute_outcomes(
-                run.head, benchmark.lexicon, [world], batches, true_pairs
-            )
+            (outcomes,) = compute_outcomes(run.head, benchmark.lexicon, [world], batches, pairs)
             scores[name] = compute_metrics(outcomes, world.shape[1], "standard").to_json()
         return scores
 
     def _batches(self, run: TrainedRun, benchmark: Benchmark) -> Iterable[Tensor]:
-        cache, grid = benchmark.cache, run.identity.grid
-        if self._rows * row_bytes(cache) > memory_limit() // 2 or run.config["memory_gb"]:
-            return benchmark.batches(self.samples)
+        data, cache, grid = self._data, benchmark.cache, run.identity.grid
+        rows = len(data.train) + len(data.val) + len(data.test)
+        if rows * row_bytes(cache) > memory_limit() // 2 or run.config["memory_gb"]:
+            return benchmark.batches(data.test)
         if grid not in self._features:  # in host memory, which leaves a GPU's to training
-            self._features[grid] = load_features(cache, self.samples.rows, torch.device("cpu"))
+            self._features[grid] = load_features(cache, data.test.rows, torch.device("cpu"))
         parts = self._features[grid].split(inference_batch_size(cache, run.device))
         return (part.to(run.device).float() for part in parts)

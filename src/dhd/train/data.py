@@ -33,7 +33,7 @@ _SAME_EMBEDDING = 1e-4  # a relative distance: far above rounding, and far below
 
 
 class TrainingData:
-    """The train and val splits of a cache. A sweep builds it once for all of its runs."""
+    """The splits of a cache. A sweep builds it once for all of its runs."""
 
     def __init__(
         self,
@@ -46,7 +46,8 @@ class TrainingData:
         self.cache = cache if manifest is None else cache.relabelled(manifest)
         self.rows_in_memory = None if manifest is None or self.manifest else self.cache.rows
         """A manifest that has no file, and that a run must therefore store."""
-        self._text_device = device
+        self.device = device
+        """The name of the device to embed text and to train on."""
         rows = self.cache.rows
         pairs = {split: split_pairs(rows, split) for split in SPLITS}
         if not pairs["train"]:
@@ -62,7 +63,7 @@ class TrainingData:
                 f"{rows.source} has {conditions:,} conditions and {objects:,} objects, over the "
                 f"limit of {MOST_PAIRS:,} possible pairs. Check that those columns hold labels."
             )
-        self.train, self.val, _ = (
+        self.train, self.val, self.test = (
             select_samples(rows, self.cache.present, split, self.vocabulary) for split in SPLITS
         )
         if len(self.train) < 2:
@@ -180,7 +181,7 @@ class TrainingData:
         return torch.from_numpy(self._embed_array(kind, texts))
 
     def _embed_array(self, kind: str, texts: list[str]) -> NDArray[np.float32]:
-        return self.cache.embed_text(kind, texts, self._text_device)
+        return self.cache.embed_text(kind, texts, self.device)
 
 
 def _equal_rows(vectors: NDArray[np.float32]) -> list[list[int]]:

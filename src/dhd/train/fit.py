@@ -1,7 +1,6 @@
 """Training a run from start to end: resume or skip, train, choose the bias, and store."""
 
 import os
-from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
@@ -15,9 +14,9 @@ from dhd.base.relocatable_path import remember_place
 from dhd.encoders.identity import Identity
 from dhd.heads.base import Head
 from dhd.heads.checks import check_before_training
-from dhd.heads.registry import BUILT_IN, find_head, head_name
+from dhd.heads.registry import BUILT_IN, head_name
 from dhd.heads.source import first_edit, head_source
-from dhd.runs.config import RESOURCE_KEYS, Training, resolve_config
+from dhd.runs.config import RESOURCE_KEYS, Request, Training, resolve_config
 from dhd.runs.digests import weights_digest
 from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
 from dhd.runs.own_code import PROBE_CLIPS, probe_scores
@@ -34,34 +33,28 @@ RunClass = TypeVar("RunClass", bound=TrainedRun)
 def train_or_open(
     data: TrainingData,
     output: str | os.PathLike[str],
-    *,
-    head: str | type[Head],
-    preset: str | None,
-    settings: Mapping[str, Any],
-    device: str | None,
+    request: Request,
     run_class: type[RunClass],
+    *,
     overwrite: bool = False,
-    kept_defaults: Mapping[str, Any] | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> RunClass:
-    """Train, resume or skip, as `dhd.fit` says, and open the finished run as a `run_class`.
-
-    `kept_defaults` stand in for the head's. A run in the folder brings its own.
-    """
-    head_class, where, folder = find_head(head), choose_device(device), RunFolder(output)
+    """Train, resume or skip, as `dhd.fit` says, and open the finished run as a `run_class`."""
+    head, head_class, kept_defaults = request.head, request.head_class, request.kept_defaults
+    where, folder = choose_device(data.device), RunFolder(output)
     check_free(folder.path, "run")
     version_at_start = file_version(folder.path / DESCRIPTION)
     if not overwrite and folder.exists() and folder.has_progress():
         stored = folder.describe()
-        kept_defaults = stored["kept_defaults"] if stored["head"] == head_name(head) else None
-    config = resolve_config(head_class, data.task, preset, settings, kept_defaults)
+        kept_defaults = stored["kept_defaults"] if stored["head"] == head else {}
+    config = resolve_config(head_class, data.task, request.preset, request.settings, kept_defaults)
     data = data.as_read_by(head_class, config.options)
     manifest = data.manifest if data.rows_in_memory is None else folder.path / STORED_MANIFEST
     description: dict[str, Any] = {
-        "head": head_name(head),
-        "head_source": None if head_name(head) in BUILT_IN else head_source(head_class),
+        "head": head,
+        "head_source": None if head in BUILT_IN else head_source(head_class),
         "config": config.to_json(),
-        "kept_defaults": kept_defaults or {},
+        "kept_defaults": kept_defaults,
         "identity": data.cache.identity.to_json(),
         "data_digest": data.digest,
         "cache": remember_place(data.cache.path, folder.path),
@@ -83,7 +76,7 @@ def train_or_open(
         torch.enable_grad(),
     ):
         loader = BatchLoader(data, config.training.batch_size, config.training.memory_gb, where)
-        if description["head"] not in BUILT_IN:
+        if head not in BUILT_IN:
             torch.manual_seed(config.training.seed)
             check_before_training(build, loader.calibration_sample(), loader.batch_size)
         torch.manual_seed(config.training.seed)
@@ -92,34 +85,28 @@ def train_or_open(
             # Another rank with the same command may have done the work while this one waited.
             if overwrite and file_version(folder.path / DESCRIPTION) != version_at_start:
                 stored = folder.describe()
-                overwrite = bool(
-                    _differences(stored, description) or _code_differs(stored, description)
-                )
+                is_edited = _is_edited(stored, description)
+                overwrite = is_edited or bool(_differences(stored, description))
             if overwrite or not _is_trained(folder, description):
                 keys = data.cache.keys[data.train.rows]
                 afresh = overwrite or not _can_resume(folder, description)
                 folder.begin(
                     description, data.vocabulary, task, keys, data.rows_in_memory, afresh=afresh
                 )
-                _log_start(description["head"], model, data, where)
-                _train_and_store(model, data, loader, config.training, folder, on_epoch)
+                _log_start(head, model, data, where)
+                _train_and_store(model, loader, config.training, folder, on_epoch)
             return run_class(folder, head_class, where, data.cache)
 
 
 def _train_and_store(
-    head: Head,
-    data: TrainingData,
-    loader: BatchLoader,
-    training: Training,
-    folder: RunFolder,
-    on_epoch: OnEpoch | None,
+    head: Head, loader: BatchLoader, training: Training, folder: RunFolder, on_epoch: OnEpoch | None
 ) -> None:
-    record, calibration_seconds = train(head, data, loader, training, folder, on_epoch)
-    result, prior = calibrate_on_validation(head, data, loader, training)
+    record, calibration_seconds = train(head, loader, training, folder, on_epoch)
+    result, prior = calibrate_on_validation(head, loader, training)
     result |= {
         "best_epoch": record.best_epoch,
         "train_seconds": calibration_seconds + sum(entry["seconds"] for entry in record.history),
-        "missing_rows": data.train.missing + data.val.missing,
+        "missing_rows": loader.data.train.missing + loader.data.val.missing,
         "weights_digest": weights_digest(head),
     }
     probe = None
@@ -134,16 +121,16 @@ def _is_trained(folder: RunFolder, description: dict[str, Any]) -> bool:
     if not folder.exists():
         return False
     stored = folder.describe()
-    is_finished, edited = stored["result"] is not None, _code_differs(stored, description)
+    is_finished = stored["result"] is not None
     changes = _differences(stored, description) if folder.has_progress() else []
-    if is_finished and edited:
+    if is_finished and _is_edited(stored, description):
         changes.append("the head's code has changed")
     if changes:
         raise DhdError(
             f"{folder.path} holds another run ({'; '.join(changes)}). "
             "Choose another folder, or replace it with --overwrite."
         )
-    if is_finished and edited is None:
+    if is_finished and description["head_source"] and not stored["head_source"]:
         log.warning(
             "%s is already trained. If you have changed the head's code since, use --overwrite.",
             folder.path,
@@ -156,24 +143,21 @@ def _is_trained(folder: RunFolder, description: dict[str, Any]) -> bool:
 def _can_resume(folder: RunFolder, description: dict[str, Any]) -> bool:
     if not folder.has_progress():
         return False
-    if edited := _code_differs(folder.describe(), description):
+    if edited := _is_edited(folder.describe(), description):
         log.warning("The head's code has changed, so the unfinished %s starts again.", folder.path)
     return not edited
 
 
-def _code_differs(old: dict[str, Any], new: dict[str, Any]) -> bool | None:
-    """None if there is no telling, as the old run holds no source."""
-    if new["head_source"] is None or old["head"] != new["head"]:
-        return False
-    if old["head_source"] is None:
-        return None
-    return first_edit(old["head_source"], new["head_source"]) is not None
+def _is_edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether two runs of one head hold different source."""
+    before, after = old["head_source"], new["head_source"]
+    return bool(old["head"] == new["head"] and before and after and first_edit(before, after))
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """How two runs' heads, settings, features and data differ."""
     before, after = ({"head": d["head"], **d["config"]} for d in (old, new))
-    keys = before.keys() & after.keys() if _code_differs(old, new) else after.keys()
+    keys = before.keys() & after.keys() if _is_edited(old, new) else after.keys()
     changes = [
         f"{key}: {before.get(key, 'unset')} vs {after[key]}"
         for key in sorted(["head"] if old["head"] != new["head"] else keys)

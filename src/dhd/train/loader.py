@@ -26,7 +26,7 @@ class BatchLoader:
     def __init__(
         self, data: TrainingData, batch_size: int, memory_gb: float | None, device: torch.device
     ) -> None:
-        self._data, self._device = data, device
+        self.data, self._device = data, device
         self.batch_size = min(batch_size, len(data.train))
         # Every batch is full, as a CUDA graph needs. Shuffling changes which rows are left over.
         self.steps = len(data.train) // self.batch_size
@@ -52,16 +52,16 @@ class BatchLoader:
 
     def calibration_sample(self) -> tuple[Tensor, Tensor, Tensor]:
         """Features, conditions and objects of all training rows, or of a fixed random part."""
-        train = self._data.train
+        train = self.data.train
         count = max(self.batch_size, min(_CALIBRATION_BYTES, self._budget // 8) // self._row_bytes)
         chosen = np.sort(np.random.default_rng(0).permutation(len(train))[:count])
-        features = load_features(self._data.cache, train.rows[chosen], self._device).float()
+        features = load_features(self.data.cache, train.rows[chosen], self._device).float()
         condition, object = self._labels[:, chosen].to(self._device)
         return features, condition, object
 
     def batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         """One epoch of float16 (B, T, D) features and (2, B) labels."""
-        buffers = self._streamed(rng) if self.streams else self._resident()
+        buffers = self._streamed(rng) if self.streams else [(self._resident(0), self._labels)]
         for features, labels in buffers:
             order = torch.from_numpy(rng.permutation(len(features))).to(self._device)
             whole = len(order) // self.batch_size * self.batch_size
@@ -74,36 +74,31 @@ class BatchLoader:
     def labelled_batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Float32 features, conditions and objects of every training row, in order."""
         done = 0
-        for features in self._in_order(0, np.arange(len(self._data.train))):
+        for features in self._in_order(0, np.arange(len(self.data.train))):
             condition, object = self._labels[:, done : done + len(features)].to(self._device)
             yield features, condition, object
             done += len(features)
 
     def validation(self, most: int = 0) -> tuple[Iterator[Tensor], Tensor]:
         """Float32 batches and true pairs of all val rows, or of a fixed random `most` of them."""
-        val = self._data.val
+        val = self.data.val
         chosen = np.sort(np.random.default_rng(0).permutation(len(val))[: most or None])
         return self._in_order(1, chosen), torch.from_numpy(val.pairs[chosen]).to(self._device)
 
     def _in_order(self, split: int, chosen: NDArray[np.int64]) -> Iterator[Tensor]:
         """Of the train split (0) or the val split (1)."""
-        data = self._data
         if self.streams:
-            rows = (data.train, data.val)[split].rows[chosen]
-            return feature_batches(data.cache, rows, self._device)
-        features, size = (
-            data.resident(self._device)[split],
-            inference_batch_size(data.cache, self._device),
-        )
-        return (
-            features[part].float() for part in torch.from_numpy(chosen).to(self._device).split(size)
-        )
+            rows = (self.data.train, self.data.val)[split].rows[chosen]
+            return feature_batches(self.data.cache, rows, self._device)
+        features, size = self._resident(split), inference_batch_size(self.data.cache, self._device)
+        parts = torch.from_numpy(chosen).to(self._device).split(size)
+        return (features[part].float() for part in parts)
 
-    def _resident(self) -> Iterator[tuple[Tensor, Tensor]]:
-        yield self._data.resident(self._device)[0], self._labels
+    def _resident(self, split: int) -> Tensor:
+        return self.data.resident(self._device)[split]
 
     def _streamed(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        cache, rows = self._data.cache, self._data.train.rows
+        cache, rows = self.data.cache, self.data.train.rows
         on_disk = np.searchsorted(rows, cache.storage_order(rows))
         block = min(_BLOCK_BYTES // self._row_bytes, self._buffer_rows // _FEWEST_BLOCKS_IN_BUFFER)
         block_of = np.arange(len(rows)) // max(1, block)

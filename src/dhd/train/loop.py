@@ -3,13 +3,13 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import log, progress
@@ -18,7 +18,6 @@ from dhd.metrics.bias_sweep import compute_metrics
 from dhd.metrics.world import World, compute_outcomes
 from dhd.runs.config import Training
 from dhd.runs.folder import RunFolder
-from dhd.train.data import TrainingData
 from dhd.train.loader import BatchLoader
 from dhd.train.step import Trainer
 
@@ -39,12 +38,7 @@ class Record:
 
 
 def train(
-    head: Head,
-    data: TrainingData,
-    loader: BatchLoader,
-    training: Training,
-    folder: RunFolder,
-    on_epoch: OnEpoch | None = None,
+    head: Head, loader: BatchLoader, training: Training, folder: RunFolder, on_epoch: OnEpoch | None
 ) -> tuple[Record, float]:
     """Train from the folder's checkpoint, if it has one, and leave the best weights in `head`.
 
@@ -70,7 +64,7 @@ def train(
     if record.history:
         log.info("Resuming after epoch %d of %d.", len(record.history), training.epochs)
 
-    seen, listed = (torch.from_numpy(data.masks[s]).to(device) for s in ("train", "val"))
+    seen, listed = (torch.from_numpy(loader.data.masks[s]).to(device) for s in ("train", "val"))
     world = World(seen, listed)
     next_checkpoint = 0.0
     for epoch in range(len(record.history) + 1, training.epochs + 1):
@@ -79,20 +73,13 @@ def train(
             log.info("Stopping: validation has been no better since epoch %d.", record.best_epoch)
             break
         started = time.perf_counter()
-        entry: dict[str, Any] = {
-            "epoch": epoch,
-            **_train_epoch(trainer, loader, training, epoch),
-        }
+        entry = {"epoch": epoch} | _train_epoch(trainer, loader, training, epoch)
         with trainer.averaged():
             with trainer.autocast():
-                entry["val"] = _validate(
-                    head, world, *loader.validation(training.validation_samples)
-                )
+                entry["val"] = _validate(head, world, loader, training.validation_samples)
             entry["seconds"] = time.perf_counter() - started
             record.history.append(entry)
-            if not record.best_epoch or _val_score(entry) >= _val_score(
-                record.history[record.best_epoch - 1]
-            ):
+            if _val_score(entry) >= max(map(_val_score, record.history)):
                 record.best_epoch = epoch
                 for name, value in head.state_dict().items():
                     best[name].copy_(value)
@@ -122,27 +109,26 @@ def _train_epoch(
     rng = np.random.default_rng([training.seed, epoch])
     torch.manual_seed(int(rng.integers(2**63)))
     trainer.head.train()
-    total, first = 0.0, (epoch - 1) * loader.steps
+    sums: Counter[str | None] = Counter()
     with progress(f"Epoch {epoch}", loader.steps) as advance:
         for done, (features, labels) in enumerate(loader.batches(rng), 1):
-            number = first + done - 1
+            number = (epoch - 1) * loader.steps + done - 1
             rate = learning_rate(training, number, loader.steps)
             trainer.step(features, labels, rate, number)
             advance(1)
             if done % _STEPS_BETWEEN_LOSS_CHECKS == 0 or done == loader.steps:
-                total += trainer.take_loss_sum()
-                if not math.isfinite(total):
+                sums.update(trainer.take_sums())
+                if not math.isfinite(total := sums[None]):
                     raise DhdError(
                         f"The loss turned {'NaN' if math.isnan(total) else 'infinite'} in epoch "
                         f"{epoch}. Lower learning_rate (now {training.learning_rate:g})."
                     )
-    terms = {name: value / loader.steps for name, value in trainer.take_term_sums().items()}
-    return {"loss": total / loader.steps, "losses": terms, "learning_rate": rate}
+    means = {name: value / loader.steps for name, value in sums.items()}
+    return {"loss": means.pop(None), "losses": means, "learning_rate": rate}
 
 
-def _validate(
-    head: Head, world: World, batches: Iterable[Tensor], true_pairs: Tensor
-) -> dict[str, Any] | None:
+def _validate(head: Head, world: World, loader: BatchLoader, most: int) -> dict[str, Any] | None:
+    batches, true_pairs = loader.validation(most)
     if not len(true_pairs):
         return None
     (outcomes,) = compute_outcomes(head, head.lexicon, [world], batches, true_pairs)

@@ -1,5 +1,6 @@
 """One optimisation step, with no host synchronisation; on CUDA, replayed as a graph."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -31,8 +32,7 @@ class Trainer:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: tuple[Tensor, ...] = ()
         self._rate = torch.tensor(0.0, device=device)
-        self._loss_sum = torch.tensor(0.0, device=device)
-        self._term_sums: dict[str, Tensor] = {}
+        self._sums: dict[str | None, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
 
         self._parameters = [p for p in head.parameters() if p.requires_grad]
         groups: list[dict[str, Any]] = [
@@ -98,8 +98,7 @@ class Trainer:
             self._step(*self._inputs)
         for name, value in self.state().items():
             value.copy_(before[name])
-        self._loss_sum.zero_()
-        self.take_term_sums()
+        self.take_sums()
 
     def step(self, features: Tensor, labels: Tensor, learning_rate: float, number: int) -> None:
         """Take step `number`, counted from 0 over the whole run."""
@@ -113,16 +112,10 @@ class Trainer:
             self._inputs[1].copy_(labels)
             self._graph.replay()
 
-    def take_loss_sum(self) -> float:
-        """The sum of the losses since the last call. This waits for the device."""
-        total = float(self._loss_sum)
-        self._loss_sum.zero_()
-        return total
-
-    def take_term_sums(self) -> dict[str, float]:
-        """Likewise for each named term of the loss."""
-        sums = {name: float(total) for name, total in self._term_sums.items()}
-        for total in self._term_sums.values():
+    def take_sums(self) -> dict[str | None, float]:
+        """Since the last call: of the loss (None) and its named terms. It waits for the device."""
+        sums = {name: float(total) for name, total in self._sums.items()}
+        for total in self._sums.values():
             total.zero_()
         return sums
 
@@ -133,11 +126,9 @@ class Trainer:
         loss.backward()
         self._optimizer.step()
         self._optimizer.zero_grad()
-        self._loss_sum += loss.detach()
+        self._sums[None] += loss.detach()  # a CUDA graph's warm-up has made these tensors
         for name, term in terms.items() if isinstance(terms, Mapping) else ():
-            if name not in self._term_sums:  # for a CUDA graph, in the warm-up
-                self._term_sums[name] = torch.zeros_like(self._loss_sum)
-            self._term_sums[name] += term.detach()
+            self._sums[name] += term.detach()
         live = self.head.state_dict() if self._average else {}  # a head may replace its tensors
         for name, average in self._average.items():
             average.lerp_(live[name], self._average_weight.to(average.dtype))

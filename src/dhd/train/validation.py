@@ -12,7 +12,6 @@ from dhd.heads.pair_prior import learn_prior
 from dhd.metrics.bias_sweep import best_bias, compute_metrics
 from dhd.metrics.world import World, compute_outcomes
 from dhd.runs.config import Training
-from dhd.train.data import TrainingData
 from dhd.train.loader import BatchLoader
 
 _SAMPLES_FOR_A_FEW_WEIGHTS = 4096
@@ -22,16 +21,16 @@ _MOST_PAIRS_FOR_PRIOR, _MOST_WORDS_FOR_PRIOR = 5_000_000, 10_000
 
 @torch.no_grad()
 def calibrate_on_validation(
-    head: Head, data: TrainingData, loader: BatchLoader, training: Training
+    head: Head, loader: BatchLoader, training: Training
 ) -> tuple[dict[str, Any], Tensor | None]:
     """The run's result (validation's metrics and best bias in each world), and its prior."""
     result: dict[str, Any] = {"bias": {"closed": 0.0, "open": 0.0}, "validation": None}
-    if not len(data.val):
+    if not len(loader.data.val):
         return result, None
-    listed, prior = torch.from_numpy(data.masks["val"]).to(head.seen.device), None
+    listed, prior = torch.from_numpy(loader.data.masks["val"]).to(head.seen.device), None
     head.eval().fit_to_validation(*loader.validation(_SAMPLES_FOR_A_FEW_WEIGHTS), listed)
     if training.pair_prior:
-        result["prior_weight"], prior = _choose_prior(head, data, loader)
+        result["prior_weight"], prior = _choose_prior(head, loader)
     result["validation"] = {}
     worlds = {"closed": World(head.seen, listed), "open": World(head.seen, None, prior=prior)}
     for name, world in worlds.items():
@@ -41,18 +40,14 @@ def calibrate_on_validation(
     return result, prior
 
 
-def _choose_prior(
-    head: Head, data: TrainingData, loader: BatchLoader
-) -> tuple[float, Tensor | None]:
+def _choose_prior(head: Head, loader: BatchLoader) -> tuple[float, Tensor | None]:
     """The weight with the best open-world AUC, and the prior times that."""
     seen = head.seen
     if seen.numel() > _MOST_PAIRS_FOR_PRIOR or max(seen.shape) > _MOST_WORDS_FOR_PRIOR:
         log.info("The vocabulary is too large for a prior over pairs.")
         return 0.0, None
-    counts = torch.from_numpy(np.bincount(data.train.pairs, minlength=seen.numel())).view(
-        seen.shape
-    )
-    prior = learn_prior(counts.maximum(seen.cpu()), head.lexicon).to(seen.device)
+    counts = torch.from_numpy(loader.data.train.pairs).bincount(minlength=seen.numel())
+    prior = learn_prior(counts.view_as(seen).maximum(seen.cpu()), head.lexicon).to(seen.device)
     worlds = [World(seen, None, prior=weight * prior) for weight in _PRIOR_WEIGHTS]
     batches, pairs = loader.validation(_SAMPLES_FOR_A_FEW_WEIGHTS)
     outcomes = compute_outcomes(head, head.lexicon, worlds, batches, pairs)

@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 
 from dhd.base.errors import DhdError
 from dhd.base.settings import setting
-from dhd.heads.base import Factors, Head, Lexicon, Task
+from dhd.heads.base import Factors, Lexicon, Task
+from dhd.heads.built_in import BuiltInHead
 from dhd.heads.dhd.attention import KeysValues, PrimitiveAttention
 from dhd.heads.dhd.copula import log_copula_density
 from dhd.heads.layers import (
@@ -23,12 +24,14 @@ from dhd.heads.layers import (
     mlp,
     with_normalizer,
 )
-from dhd.heads.schedule import schedule_for
 from dhd.heads.temporal import CausalConvolution
 
 BRANCHES = ("both", "condition-first", "object-first", "no-context")
+WordKeys = tuple[KeysValues, KeysValues]
+"""Of the conditions and of the objects."""
 _OURS = {  # docs/method.md says what each is for
     "width": 256,
+    "learning_rate": 2e-3,
     "pair_weight": 3,
     "condition_mlp": True,
     "eps_condition": 0,
@@ -70,11 +73,13 @@ class ContextEncoder(nn.Module):
         return feature + self.mlp(self.norm(feature + self.mix(attended)))
 
 
-class DHD(Head):
+class DHD(BuiltInHead):
     """Two branches decode one primitive first, and then the other in its context."""
 
     @dataclass(frozen=True)
     class Options:
+        """The paper's values, which a preset keeps."""
+
         width: int = setting(1024, least=2, most=8192)
         attention_heads: int = setting(16, least=1)
         kernel: int = setting(8, least=1, most=1024)
@@ -103,8 +108,6 @@ class DHD(Head):
                 )
 
     options: Options
-    scales_rate_with_width = True
-    has_papers_options = True
 
     def __init__(self, task: Task, options: Options) -> None:
         super().__init__(task, options)
@@ -136,13 +139,13 @@ class DHD(Head):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        epochs = min(max(round(3000 / math.sqrt(task.samples)), 12), 30)
-        return schedule_for(task, epochs=epochs, learning_rate=2e-3) | _OURS
+        return super().defaults(task) | _OURS
 
-    def calibrate(self, features: Tensor, condition: Tensor, object: Tensor) -> None:
-        self.standardize.calibrate(features)
+    @classmethod
+    def usual_epochs(cls, task: Task) -> int:
+        return min(max(round(3000 / math.sqrt(task.samples)), 12), 30)
 
-    def encode_words(self, lexicon: Lexicon) -> tuple[KeysValues, KeysValues]:
+    def encode_words(self, lexicon: Lexicon) -> WordKeys:
         return (
             self.condition_attention.project_words(lexicon.conditions),
             self.object_attention.project_words(lexicon.objects),
@@ -152,11 +155,7 @@ class DHD(Head):
         """(B, T, D) -> the condition feature `Fd` and the object feature `Fo`, (B, n) each."""
         inputs, convolution = self.standardize(features.transpose(0, 1)), self.convolution
         inputs = self.input_dropout(inputs.transpose(0, 1)).transpose(0, 1)
-        if (
-            self.training
-            and convolution is not None
-            and convolution.folding_is_cheaper(*inputs.shape)
-        ):
+        if self.training and convolution and convolution.folding_is_cheaper(*inputs.shape):
             mean = inputs.mean(0)  # the projection is linear, so it can come second
             pooled = self.project(mean)  # ap, (B, n)
             motion: Tensor | int = convolution(inputs - mean, self.project.weight.T).max(0).values
@@ -168,9 +167,7 @@ class DHD(Head):
         fo = self.object_mlp(self.object_norm(2 * pooled))  # Eq. 8: mean_t(ap + F) = 2 ap
         return fd, fo
 
-    def logits_by_frame(
-        self, features: Tensor, words: tuple[KeysValues, KeysValues]
-    ) -> tuple[Tensor, Tensor]:
+    def logits_by_frame(self, features: Tensor, words: WordKeys) -> tuple[Tensor, Tensor]:
         """(B, T, C) and (B, T, O) the first step's logits, before pooling over time."""
         frames = self.project(self.standardize(features.transpose(0, 1)))  # F, (T, B, n)
         pooled = frames.mean(0)
@@ -181,7 +178,7 @@ class DHD(Head):
         shape = frames.shape[:2]
         return s_c.unflatten(0, shape).transpose(0, 1), s_o.unflatten(0, shape).transpose(0, 1)
 
-    def decode(self, fd: Tensor, fo: Tensor, words: tuple[KeysValues, KeysValues]) -> Logits:
+    def decode(self, fd: Tensor, fo: Tensor, words: WordKeys) -> Logits:
         """Eq. 3-17: (B, n) `Fd` and `Fo` -> the logits of both steps."""
         conditions, objects = words
         condition_query = self.condition_attention.scaled_query(fd)
@@ -239,23 +236,19 @@ class DHD(Head):
             terms["pair"] = options.pair_weight * torch.stack(entropies).sum()
         return terms
 
-    def factors(self, features: Tensor, words: tuple[KeysValues, KeysValues]) -> Factors:
+    def factors(self, features: Tensor, words: WordKeys) -> Factors:
         """Eq. 25 as (B, 2, C) and (B, 2, O): `p_c (q_o / 2 + eps) + (q_c / 2 + eps) p_o`.
 
         `p = softmax(s)` and `q = softmax(a)`, all held as logarithms. An ablation has rank 1.
         """
-        return self._factors(self.encode_clips(features), words)
+        return self._factors(*self.encode_clips(features), words)
 
-    def vectors_and_factors(
-        self, features: Tensor, words: tuple[KeysValues, KeysValues]
-    ) -> tuple[Tensor, Factors]:
-        encoded = self.encode_clips(features)
-        return self._vectors(encoded, words), self._factors(encoded, words)
+    def vectors_and_factors(self, features: Tensor, words: WordKeys) -> tuple[Tensor, Factors]:
+        fd, fo = self.encode_clips(features)
+        return self._vectors(fd, fo, words), self._factors(fd, fo, words)
 
-    def _factors(
-        self, encoded: tuple[Tensor, Tensor], words: tuple[KeysValues, KeysValues]
-    ) -> Factors:
-        logits = self.decode(*encoded, words)
+    def _factors(self, fd: Tensor, fo: Tensor, words: WordKeys) -> Factors:
+        logits = self.decode(fd, fo, words)
         p_c, p_o, q_c, q_o = (
             None if scores is None else log_probabilities(scores.float(), side.base)
             for scores, side in zip(logits, 2 * words, strict=True)
@@ -270,23 +263,21 @@ class DHD(Head):
             torch.stack([_half_plus(q_o, self.options.eps_condition), p_o], 1),
         )
 
-    def clip_vectors(self, features: Tensor, words: tuple[KeysValues, KeysValues]) -> Tensor:
+    def clip_vectors(self, features: Tensor, words: WordKeys) -> Tensor:
         """(B, 2 n + 2) whose product with `query_vectors` is the first step's `log p_c p_o`."""
-        return self._vectors(self.encode_clips(features), words)
+        return self._vectors(*self.encode_clips(features), words)
 
-    def _vectors(
-        self, encoded: tuple[Tensor, Tensor], words: tuple[KeysValues, KeysValues]
-    ) -> Tensor:
+    def _vectors(self, fd: Tensor, fo: Tensor, words: WordKeys) -> Tensor:
         sides = []
         attentions = (self.condition_attention, self.object_attention)
-        for attention, feature, side in zip(attentions, encoded, words, strict=True):
+        for attention, feature, side in zip(attentions, (fd, fo), words, strict=True):
             query = attention.scaled_query(feature)
             logits = attention.logits(query, side)
             sides.append(with_normalizer(query * attention.logit_scale, logits, side.base))
         return torch.cat(sides, 1)
 
     def query_vectors(
-        self, words: tuple[KeysValues, KeysValues], condition: Tensor | None, object: Tensor | None
+        self, words: WordKeys, condition: Tensor | None, object: Tensor | None
     ) -> Tensor:
         return key_vectors(words[0].keys, words[1].keys, condition, object)
 

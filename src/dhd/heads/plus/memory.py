@@ -134,9 +134,8 @@ class KernelRidge(nn.Module):
                 gram.addmm_(kernel.T, kernel)
                 total += kernel.sum(0)
                 advance(len(rows))
-        system, shift, total = (
-            x.cpu().double() for x in (gram, shift, total)
-        )  # MPS has no float64
+        # On the CPU, as MPS has no float64.
+        system, shift, total = (x.cpu().double() for x in (gram, shift, total))
         system.diagonal().add_(1e-6 * system.diagonal().mean())
         system.addr_(shift, total + len(sample) * shift).addr_(total, shift)
         system.mul_(weight * len(clips) / len(sample)).add_(self._kernel(self.clips).cpu())

@@ -27,7 +27,6 @@ from dhd.heads.plus.mix import fit_mix
 from dhd.heads.plus.neighbours import Neighbours
 from dhd.heads.plus.prototypes import Prototypes
 from dhd.heads.plus.summary import ClipSummary
-from dhd.heads.schedule import schedule_for
 from dhd.heads.text import CentredFrames, CentredPrompts
 
 _MEMORY_SCALE = 12.0  # brings the memory's outputs, about 0 to 1, to the range of logits
@@ -37,7 +36,6 @@ _NEW_WORD_TEXT_SCALE = 8.0  # not tuned on val, which has no new word
 _MOST_SAMPLES_FOR_EXACT_MEMORY = 10_000
 _MOST_WORDS_FOR_PROTOTYPES = 5000  # solving for their means costs the cube
 _MOST_NEIGHBOURS = 32_768  # each clip that is scored meets them all
-_MOST_STEPS = 2150  # the closed-form parts have already seen every clip
 
 
 class Branch(nn.Module):
@@ -71,6 +69,8 @@ class Branch(nn.Module):
 class DHDPlus(AdditiveHead):
     """`p(c) p(o)`, each a softmax of the weighted parts."""
 
+    epochs, most_steps = 20, 2150  # the closed-form parts have already seen every clip
+
     @dataclass(frozen=True)
     class Options:
         width: int = setting(512, least=1, most=8192)
@@ -100,10 +100,9 @@ class DHDPlus(AdditiveHead):
         self._samples = task.samples
         self._size = min(options.memory_size, task.samples)
         self.summary = ClipSummary(task)
-        self.conditions = Branch(
-            task.condition_embeddings, self.summary.sizes[0], self._size, options
-        )
-        self.objects = Branch(task.object_embeddings, self.summary.sizes[1], self._size, options)
+        condition_dim, object_dim = self.summary.sizes
+        self.conditions = Branch(task.condition_embeddings, condition_dim, self._size, options)
+        self.objects = Branch(task.object_embeddings, object_dim, self._size, options)
         self.seen_pairs = SeenPairs(task.seen)
         # Without centres, a memory that holds only part of the training set gets less weight.
         held = bool(self._size) if options.centres else self._size / task.samples
@@ -125,7 +124,7 @@ class DHDPlus(AdditiveHead):
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
         is_exact = task.samples <= _MOST_SAMPLES_FOR_EXACT_MEMORY
-        return schedule_for(task, epochs=20, learning_rate=1e-3, most_steps=_MOST_STEPS) | {
+        return super().defaults(task) | {
             "weight_decay": 0.1,
             "validation_samples": 8192,
             "memory_size": _MOST_SAMPLES_FOR_EXACT_MEMORY if is_exact else 4096,
@@ -191,10 +190,8 @@ class DHDPlus(AdditiveHead):
     def fit_to_validation(self, batches: Iterable[Tensor], pairs: Tensor, listed: Tensor) -> None:
         if not self.options.tune_weights:
             return
-        keys = (
-            self.conditions.keys(self.lexicon.conditions),
-            self.objects.keys(self.lexicon.objects),
-        )
+        lexicon = self.lexicon
+        keys = self.conditions.keys(lexicon.conditions), self.objects.keys(lexicon.objects)
         logits: tuple[list[Tensor], ...] = ([], [])
         for features in batches:
             for side, (query, *others) in enumerate(self._parts(features, with_votes=True)):
@@ -256,9 +253,8 @@ class DHDPlus(AdditiveHead):
                 text = absent = torch.zeros_like(memory)
                 if frames is not None:
                     cosines = frames @ prompts.vocabulary.T  # (B, T, words)
-                    text = (_FRAME_SHARPNESS * cosines).logsumexp(1) * (
-                        _TEXT_SCALE / _FRAME_SHARPNESS
-                    )
+                    peak = (_FRAME_SHARPNESS * cosines).logsumexp(1)
+                    text = peak * (_TEXT_SCALE / _FRAME_SHARPNESS)
                     text = text - text.mean(1, keepdim=True)
                 query = (1 - self.share) * branch.query(views[side])
                 sides.append([query, memory, likelihoods[side] if likelihoods else absent, text])

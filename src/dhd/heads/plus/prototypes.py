@@ -76,10 +76,8 @@ def _word_means(
     identity = torch.eye(len(alike), dtype=alike.dtype)
     prior = identity.lerp(alike, _TEXT_SHARE)
     precision = 1 / (_PAIR_VARIANCE + _CLIP_VARIANCE / counts.double())
-    together, evidence = (
-        torch.zeros_like(prior),
-        pair_means.new_zeros(len(prior), pair_means.shape[1]),
-    )
+    together = torch.zeros_like(prior)
+    evidence = pair_means.new_zeros(len(prior), pair_means.shape[1])
     for word in words:
         evidence.index_add_(0, word, precision[:, None] * pair_means)
         for other in words:
