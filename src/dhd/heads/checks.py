@@ -8,6 +8,10 @@ from torch import Tensor
 from dhd.base.errors import DhdError
 from dhd.heads.base import Factors, Head, Lexicon, Words, total_loss
 
+PROBE_CLIPS = 4
+_PROBE_PAIRS = 256
+_TOLERANCE = 0.02  # of the scores' spread: far above what devices differ by
+
 
 def check_before_training(
     build: Callable[[], Head], sample: tuple[Tensor, Tensor, Tensor], batch_size: int
@@ -87,6 +91,23 @@ def check_follows_lexicon(head: Head, lexicon: Lexicon, features: Tensor) -> Non
     longer = Lexicon(_first_repeated(lexicon.conditions), _first_repeated(lexicon.objects))
     for words in (lexicon, longer):
         checked_scores(head, words, features, cure)
+
+
+@torch.no_grad()
+def probe_scores(head: Head, features: Tensor) -> Tensor:
+    """(clips, pairs) for some of the training pairs."""
+    device = head.seen.device
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(0)
+        words, pairs = head.eval().encode_words(head.lexicon), head.seen.nonzero()[:_PROBE_PAIRS]
+        return head.pair_scores(features.to(device).float(), words, *pairs.T).float().cpu()
+
+
+def scores_as_before(head: Head, features: Tensor, scores: Tensor) -> bool:
+    """Scores tell what source cannot: a changed global, notebook cell or library."""
+    spread = float(scores[scores.isfinite()].std(correction=0).nan_to_num())
+    found = probe_scores(head, features)
+    return torch.allclose(found, scores, rtol=1e-4, atol=_TOLERANCE * spread, equal_nan=True)
 
 
 def _first_repeated(words: Words) -> Words:

@@ -26,6 +26,8 @@ from dhd.base.errors import DhdError, explained
 
 Source = dict[str, str]
 """Code by the file that it would be in, such as "models/head.py"."""
+STORED = "stored"
+"""As a head's name, it asks for the copy of the code in the run."""
 
 _LIBRARIES = {"dhd", "torch", *sys.stdlib_module_names}
 _INSTALLED = re.compile("(site|dist)-packages")
@@ -48,8 +50,10 @@ def head_source(head: type) -> Source:
     return dict(sorted((module.file, module.text()) for module in modules))
 
 
-def first_edit(stored: Source, current: Source) -> str | None:
+def first_edit(stored: Source | None, current: Source | None) -> str | None:
     """The first line that differs, in words. Comments, layout and files' names do not count."""
+    if stored is None or current is None:  # a built-in head, or a run that holds no source
+        return None
     before, after = (sorted(map(_plain, source.values())) for source in (stored, current))
     changed = (
         "\n".join(text for text in ours if text not in theirs).splitlines()

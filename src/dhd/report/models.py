@@ -12,8 +12,8 @@ from dhd.evaluate.benchmark import Benchmark
 from dhd.evaluate.score_file import ScoreFile, open_score_file
 from dhd.evaluate.scored_split import Unavailable
 from dhd.heads.registry import head_name
+from dhd.heads.source import STORED
 from dhd.runs.folder import RunFolder
-from dhd.runs.own_code import STORED
 
 Model = Benchmark | ScoreFile
 """One run on its own data, or one file of scores."""

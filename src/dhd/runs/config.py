@@ -90,8 +90,7 @@ class Request:
 
 def config_fields(head: type[Head]) -> dict[str, dataclasses.Field[Any]]:
     own = dataclasses.fields(head.Options) if dataclasses.is_dataclass(head.Options) else None
-    simple = (bool, int, float, str, type(None))
-    if own is None or not all(isinstance(field.default, simple) for field in own):
+    if own is None or not all(isinstance(field.default, int | float | str | None) for field in own):
         raise DhdError(
             f"{head.__name__}.Options must be a dataclass whose fields have a number, "
             "a boolean or a string as their default."

@@ -18,13 +18,13 @@ from dhd.encoders.base import Encoder
 from dhd.encoders.identity import Identity
 from dhd.encoders.stored import embed_text, use_own_encoder
 from dhd.heads.base import Head, Lexicon, Words
+from dhd.heads.checks import scores_as_before
 from dhd.heads.registry import BUILT_IN, find_head, head_name
-from dhd.heads.source import stored_class
+from dhd.heads.source import STORED, first_edit, head_source, stored_class
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.config import Training, build_config, config_fields
 from dhd.runs.folder import DESCRIPTION, RunFolder
-from dhd.runs.own_code import STORED, edit_since, scores_as_before
 
 CacheSource = FeatureCache | str | os.PathLike[str]
 
@@ -67,8 +67,7 @@ class TrainedRun:
         """By world, the metrics of the kept weights on the val split."""
         self.train_seconds: float = result["train_seconds"]
         self.weights_digest: str = result["weights_digest"]
-        prior = folder.read_prior() if result.get("prior_weight") else None
-        self.prior = None if prior is None else prior.to(device)
+        self.prior = folder.read_prior().to(device) if result.get("prior_weight") else None
         """(C, O) what the open world adds to each unseen pair's score, beside the bias."""
         self._check_config(head_class)
         with torch.random.fork_rng([]):
@@ -233,7 +232,7 @@ def _head_class(folder: RunFolder, head: str | type[Head] | None) -> type[Head]:
         )
     if isinstance(head, str) and head_name(head) == STORED:
         return find_head(stored_class(description["head_source"] or {}, name))
-    if edit := edit_since(description, head_class := find_head(head)):
+    if edit := first_edit(description["head_source"], head_source(head_class := find_head(head))):
         raise DhdError(
             f"The head's code has changed since it trained {folder.path}: {edit}. Undo that, or "
             f"use the run's own copy of the code, if you trust it: --head {STORED}"

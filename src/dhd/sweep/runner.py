@@ -15,9 +15,9 @@ from dhd.base.locks import file_lock, file_version
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
 from dhd.heads.registry import BUILT_IN
+from dhd.heads.source import first_edit, head_source
 from dhd.runs.config import RESOURCE_KEYS, Request, resolve_config
 from dhd.runs.folder import RunFolder, check_free
-from dhd.runs.own_code import edit_since
 from dhd.runs.schema import METRICS
 from dhd.runs.trained import TrainedRun
 from dhd.sweep.folder import (
@@ -137,22 +137,21 @@ def _check_same_code(folder: SweepFolder, jobs: list[_Job], overwrite: bool) -> 
     replaced = {job.path for job in jobs if overwrite}
     for head, head_class in classes.items():
         stored = {
-            str(path.relative_to(folder.path)): RunFolder(path).describe()
+            str(path.relative_to(folder.path)): RunFolder(path).describe()["head_source"]
             for trial, outcomes in folder.trials()
             for path, outcome in outcomes.items()
             if trial.head == head and outcome["error"] is None and path not in replaced
             if RunFolder(path).exists()
         }
-        if stale := [name for name in stored if edit_since(stored[name], head_class)]:
+        source = head_source(head_class)
+        if stale := [name for name in stored if first_edit(stored[name], source)]:
             raise DhdError(
                 f"The code of {head} has changed since it trained {some(stale, 3)} in "
                 f"{folder.path}. Choose another folder, or train all of those again with "
                 "--overwrite, or delete their settings' folders."
             )
-        if any(run["head_source"] is None for run in stored.values()):
-            log.warning(
-                "If you have changed the code of %s since it trained, use --overwrite.", head
-            )
+        if None in stored.values():
+            log.warning("If you have changed the code of %s since, use --overwrite.", head)
 
 
 def _is_done(path: Path) -> bool:

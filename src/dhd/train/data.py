@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -92,8 +93,8 @@ class TrainingData:
             frames=identity.frames,
             dim=identity.dim,
             aligned=identity.aligned,
-            condition_embeddings=self._embed("condition", list(vocabulary.conditions)),
-            object_embeddings=self._embed("object", list(vocabulary.objects)),
+            condition_embeddings=self._embed("condition", vocabulary.conditions),
+            object_embeddings=self._embed("object", vocabulary.objects),
             seen=torch.from_numpy(self.masks["train"]),
             grid=self.cache.grid_size,
         )
@@ -139,24 +140,19 @@ class TrainingData:
         usual = EncoderChoice().templates({}, aligned=True)
         if not identity.text_encoder or identity.prompts != usual:  # a user's own stay as they are
             return task
-        prompter, embed = Prompter(vocabulary), partial(self._embed_array, "pair")
+        prompter = Prompter(vocabulary)
+        embed = partial(self.cache.embed_text, "pair", device=self.device)
         if (conditions := prompter.embed_words("condition", vocabulary.conditions, embed)) is None:
             return task
         objects = prompter.embed_words("object", vocabulary.objects, embed)
-        return dataclasses.replace(
-            task,
-            condition_prompts=torch.from_numpy(conditions),
-            object_prompts=torch.from_numpy(objects),
-        )
+        a, b = torch.from_numpy(conditions), torch.from_numpy(objects)
+        return dataclasses.replace(task, condition_prompts=a, object_prompts=b)
 
     def check_distinct_embeddings(self) -> None:
         """Refuse labels with one embedding, as an encoder gives to words it cannot read."""
-        faults = []
-        for kind, words in (
-            ("condition", self.vocabulary.conditions),
-            ("object", self.vocabulary.objects),
-        ):
-            groups = _equal_rows(self._embed(kind, list(words)).numpy())
+        faults, vocabulary = [], self.vocabulary
+        for kind, words in (("condition", vocabulary.conditions), ("object", vocabulary.objects)):
+            groups = _equal_rows(self._embed(kind, words).numpy())
             faults += [f"the {kind}s {some([words[i] for i in group])}" for group in groups]
         if faults:
             more = f"; and {len(faults) - 4:,} more groups" if faults[4:] else ""
@@ -177,11 +173,8 @@ class TrainingData:
                 )
         return self._resident[device]
 
-    def _embed(self, kind: str, texts: list[str]) -> Tensor:
-        return torch.from_numpy(self._embed_array(kind, texts))
-
-    def _embed_array(self, kind: str, texts: list[str]) -> NDArray[np.float32]:
-        return self.cache.embed_text(kind, texts, self.device)
+    def _embed(self, kind: str, texts: Sequence[str]) -> Tensor:
+        return torch.from_numpy(self.cache.embed_text(kind, texts, self.device))
 
 
 def _equal_rows(vectors: NDArray[np.float32]) -> list[list[int]]:

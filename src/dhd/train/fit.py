@@ -13,13 +13,12 @@ from dhd.base.progress import log
 from dhd.base.relocatable_path import remember_place
 from dhd.encoders.identity import Identity
 from dhd.heads.base import Head
-from dhd.heads.checks import check_before_training
+from dhd.heads.checks import PROBE_CLIPS, check_before_training, probe_scores
 from dhd.heads.registry import BUILT_IN, head_name
 from dhd.heads.source import first_edit, head_source
 from dhd.runs.config import RESOURCE_KEYS, Request, Training, resolve_config
 from dhd.runs.digests import weights_digest
 from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
-from dhd.runs.own_code import PROBE_CLIPS, probe_scores
 from dhd.runs.trained import TrainedRun
 from dhd.train.data import TrainingData
 from dhd.train.loader import BatchLoader
@@ -101,11 +100,11 @@ def train_or_open(
 def _train_and_store(
     head: Head, loader: BatchLoader, training: Training, folder: RunFolder, on_epoch: OnEpoch | None
 ) -> None:
-    record, calibration_seconds = train(head, loader, training, folder, on_epoch)
+    record = train(head, loader, training, folder, on_epoch)
     result, prior = calibrate_on_validation(head, loader, training)
     result |= {
         "best_epoch": record.best_epoch,
-        "train_seconds": calibration_seconds + sum(entry["seconds"] for entry in record.history),
+        "train_seconds": record.closed_form_seconds + sum(e["seconds"] for e in record.history),
         "missing_rows": loader.data.train.missing + loader.data.val.missing,
         "weights_digest": weights_digest(head),
     }
@@ -150,8 +149,7 @@ def _can_resume(folder: RunFolder, description: dict[str, Any]) -> bool:
 
 def _is_edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
     """Whether two runs of one head hold different source."""
-    before, after = old["head_source"], new["head_source"]
-    return bool(old["head"] == new["head"] and before and after and first_edit(before, after))
+    return old["head"] == new["head"] and bool(first_edit(old["head_source"], new["head_source"]))
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -39,22 +39,18 @@ class Record:
 
 def train(
     head: Head, loader: BatchLoader, training: Training, folder: RunFolder, on_epoch: OnEpoch | None
-) -> tuple[Record, float]:
-    """Train from the folder's checkpoint, if it has one, and leave the best weights in `head`.
-
-    Also returns the seconds before the first epoch, in which a head may do much of its learning.
-    """
+) -> Record:
+    """Train from the folder's checkpoint, if it has one, and leave the best weights in `head`."""
     device = head.seen.device
     sample, *labels = loader.calibration_sample()
     started = time.perf_counter()
     with torch.no_grad():
         head.calibrate(sample, *labels)
-        calibration_seconds = time.perf_counter() - started
         if not folder.has_checkpoint():  # which holds the result
             head.fit_closed_form(loader.labelled_batches())
-    fresh = Record(closed_form_seconds=time.perf_counter() - started - calibration_seconds)
+    fresh = Record(closed_form_seconds=time.perf_counter() - started)
     if not any(p.requires_grad for p in head.parameters()):
-        return fresh, calibration_seconds + fresh.closed_form_seconds
+        return fresh
     trainer = Trainer(head, training, loader.steps)
     trainer.prepare(sample[: loader.batch_size], torch.stack(labels)[:, : loader.batch_size])
     del sample
@@ -90,7 +86,7 @@ def train(
         if on_epoch:
             on_epoch(copy.deepcopy(entry))
     head.load_state_dict(best)
-    return record, calibration_seconds + record.closed_form_seconds
+    return record
 
 
 def learning_rate(training: Training, step: int, steps_per_epoch: int) -> float:
