@@ -65,9 +65,7 @@ def is_intact(path: Path) -> bool:
         return stored == _user_block(hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def _encoded(values: Any) -> Any:
-    if not isinstance(values, list):
-        return values
+def _encoded(values: list[str]) -> Any:
     # Escapes keep file names that are not UTF-8; HDF5 strings cannot hold NUL.
     encoded = [s.replace("\0", "\ufffd").encode("utf-8", "surrogateescape") for s in values]
     return np.array(encoded, dtype=h5py.string_dtype())
@@ -86,7 +84,11 @@ def _user_block(digest: str) -> bytes:
 def _build(datasets: Mapping[str, Any]) -> tuple[memoryview, str]:
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", userblock_size=_USER_BLOCK_BYTES) as file:
-        file.update({name: _encoded(values) for name, values in datasets.items()})
+        for name, values in datasets.items():
+            if isinstance(values, list):
+                file.create_dataset(name, data=_encoded(values))
+            else:
+                file[name] = values
     content = buffer.getbuffer()
     digest = hashlib.sha256(content[_USER_BLOCK_BYTES:]).hexdigest()
     content[:_USER_BLOCK_BYTES] = _user_block(digest)

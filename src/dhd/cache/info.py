@@ -18,7 +18,10 @@ def describe(path: Path) -> dict[str, Any]:
     cache, catalogue = FeatureCache(path), Catalogue(path)
     rows, splits = cache.rows, Counter(cache.rows.split)
     unreadable = unreadable_files(rows, cache.keyed.keys, cache.complete, read_failures(path))
-    timeline = cache.timeline
+    footage = None
+    if (timeline := cache.timeline) is not None:
+        footage = {"fps": timeline.fps, "videos": len(timeline.keys), "steps": len(timeline)}
+        footage["seconds"] = round(float(np.nansum(timeline.seconds)), 3)
     return {
         "format_version": read_header(path).format_version,
         "manifest": rows.source,
@@ -35,13 +38,6 @@ def describe(path: Path) -> dict[str, Any]:
         "bytes": catalogue.size,
         "identity": cache.with_grid().identity.to_json(),
         "unreadable": [file._asdict() for file in unreadable],
-        "timeline": None
-        if timeline is None
-        else {
-            "fps": timeline.fps,
-            "videos": len(timeline.keys),
-            "steps": len(timeline),
-            "seconds": round(float(np.nansum(timeline.seconds)), 3),
-        },
+        "timeline": footage,
         "replaced": list(kept_rows(path)),
     }

@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
-DEFAULT_FPS = 1.0
-
 
 def step_counts(seconds: NDArray[np.float64], fps: float) -> NDArray[np.int64]:
     """The steps whose middles lie in the video. An image, or a shorter video, has one."""

@@ -44,21 +44,25 @@ def write_rows(cache: Path, keyed: KeyedRows) -> None:
         "source": [full_source(rows)],
         "source_folder": [keyed.folder],
         "cache_folder": [str(cache.resolve())],
-        "extra/names": list(rows.extra),
-        "pairs/splits": list(rows.pairs),
     } | {"key": keyed.keys, "line": rows.lines, "start": rows.start, "end": rows.end}
     if keyed.seconds is not None:
         stored["seconds"] = keyed.seconds
-    columns = {name: getattr(rows, name) for name in TEXT_COLUMNS}
-    columns |= {f"extra/{number}": cells for number, cells in enumerate(rows.extra.values())}
-    for number, pairs in enumerate(rows.pairs.values()):
-        columns[f"pairs/{number}/condition"] = [condition for condition, _ in pairs]
-        columns[f"pairs/{number}/object"] = [object_ for _, object_ in pairs]
-    # Each distinct text is stored once: most columns have few, and HDF5 reads strings slowly.
-    for name, cells in columns.items():
+
+    def put_column(name: str, cells: Sequence[str]) -> None:
+        """Store each distinct text once: most columns have few, and HDF5 reads strings slowly."""
         codes = {text: code for code, text in enumerate(dict.fromkeys(cells))}
         stored[f"{name}/values"] = list(codes)
         stored[f"{name}/codes"] = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
+
+    for name in TEXT_COLUMNS:
+        put_column(name, getattr(rows, name))
+    stored["extra/names"] = list(rows.extra)
+    for number, cells in enumerate(rows.extra.values()):
+        put_column(f"extra/{number}", cells)
+    stored["pairs/splits"] = list(rows.pairs)
+    for number, pairs in enumerate(rows.pairs.values()):
+        put_column(f"pairs/{number}/condition", [condition for condition, _ in pairs])
+        put_column(f"pairs/{number}/object", [object_ for _, object_ in pairs])
     checksummed_hdf5.write(cache / ROWS, stored)
 
 

@@ -6,14 +6,13 @@ from pathlib import Path
 from dhd.base.errors import DhdError
 from dhd.base.progress import log, progress
 from dhd.cache import layout
-from dhd.cache.steps import DEFAULT_FPS
 from dhd.extract.folder import is_video
 from dhd.extract.settings import Settings
 from dhd.media.pool import DecodePool
 from dhd.media.segments import LONGEST_CLIP_SECONDS, TIME_TOLERANCE_SECONDS
 from dhd.media.worker import DurationTask
 
-_MOST_FPS = 240
+_DEFAULT_FPS, _MOST_FPS = 1, 240
 
 
 def with_rate(
@@ -36,7 +35,7 @@ def with_rate(
     fps = None
     if is_timeline:
         inherited = like.fps if like and not header else inherited
-        fps = float(settings.fps or inherited or DEFAULT_FPS)
+        fps = float(settings.fps or inherited or _DEFAULT_FPS)
         if fps > _MOST_FPS:
             raise DhdError(
                 f"--fps {fps:g} is over the limit of {_MOST_FPS} steps a second. Lower it."
