@@ -1,7 +1,7 @@
 """Cutting a span out of a video, as an MP4 file that any player shows."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -23,11 +23,19 @@ _STILL_FRAMES, _STILL_FPS = 32, 8
 _SOUND_RATE = 48_000
 
 
-def export_clip(path: str, start: float, end: float, output: Path, longest_side: int = 0) -> None:
+def export_clip(
+    path: str,
+    start: float,
+    end: float,
+    output: Path,
+    longest_side: int = 0,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> None:
     """Frames are encoded again, so the cut is exact, upright and in standard range.
 
     NaN stands for the file's own start or end. An image or a folder of frames has no clock.
-    Frames larger than a given `longest_side` are scaled down.
+    Frames larger than a given `longest_side` are scaled down. `heartbeat` is called between a
+    video's frames, and may raise to abandon the work, which leaves no file.
     """
     (file,) = checked_files([(path, start, end)], warn=False)
     with (
@@ -39,7 +47,7 @@ def export_clip(path: str, start: float, end: float, output: Path, longest_side:
             pictures = (image for image, _ in stills)
             _write(container, pictures, Fraction(_STILL_FPS), iter(()), longest_side)
             return
-        with closing(open_video(path)) as video:
+        with closing(open_video(path, heartbeat=heartbeat)) as video:
             start, end = start if start > 0 else 0, file.clips[0].end
             end = video.duration() if math.isnan(end) else end
             is_animation = sniff(path, "video") == "animation"
