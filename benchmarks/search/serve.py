@@ -34,14 +34,16 @@ def server(run, labels):
     command += ["--device", run.device]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         try:
-            address = urlsplit(process.stdout.readline().removeprefix("Open ")).netloc
+            printed = urlsplit(process.stdout.readline().removeprefix("Open "))
+            address, token = printed.netloc, printed.query.removeprefix("token=")
+            headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
             if not address:
                 raise SystemExit("The server did not start.")
 
             def ask(path, body=None):
                 with closing(HTTPConnection(address)) as connection:
                     method, content = ("POST", json.dumps(body)) if body else ("GET", None)
-                    connection.request(method, path, content, {"Content-Type": "application/json"})
+                    connection.request(method, path, content, headers)
                     response = connection.getresponse()
                     if response.status != 200:
                         raise SystemExit(f"{path}: {response.status} {response.read()}")

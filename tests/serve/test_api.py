@@ -1,5 +1,6 @@
 import io
 import json
+import mimetypes
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 import uvicorn
 from PIL import Image
 from support.media import frame_number
-from support.server import running, serving
+from support.server import TOKEN, running, serving
 from support.synthetic import CONDITIONS, OBJECTS
 
 import dhd
@@ -162,26 +163,34 @@ def test_other_sites_are_refused(client):
 
 
 @pytest.mark.parametrize("flags", [(), ("--host", "0.0.0.0"), ("--allow-host", "lab.example")])
-def test_the_command_demands_a_token_beyond_loopback(cli, run, monkeypatch, flags):
-    serve, token = uvicorn.Server.run, "t" * 32
+def test_the_command_always_demands_a_token(cli, run, monkeypatch, flags):
+    serve, token = uvicorn.Server.run, TOKEN
     monkeypatch.setattr("dhd.cli.serve.secrets.token_urlsafe", lambda size: token)
+    stranger = {"Authorization": ""}
 
     def visit(server, sockets):
         assert sockets[0].getsockname()[0] == ("0.0.0.0" if "--host" in flags else "127.0.0.1")
         with running(server, *sockets, lambda sockets: serve(server, sockets)) as client:
             for path in ("/", "/api/search?text=open", "/media/4/file", "/?token=wrong"):
-                assert client.send(path).status == (401 if flags else 200)
-            if flags:
-                entry = client.send(f"/?token={token}&text=open")
-                assert entry.getheader("Location") == "./?text=open"
-                cookie = {"Cookie": entry.getheader("Set-Cookie").partition(";")[0]}
-                client.json("/page/state", headers={"Authorization": f"Bearer {token}"})
-                named = client.send("/page/state", headers=cookie | {"Host": "lab.example"})
-                assert named.status == (200 if "--allow-host" in flags else 403)
+                assert client.send(path, headers=stranger).status == 401
+            entry = client.send(f"/?token={token}&text=open", headers=stranger)
+            assert entry.getheader("Location") == "./?text=open"
+            cookie = stranger | {"Cookie": entry.getheader("Set-Cookie").partition(";")[0]}
+            client.json("/page/state")
+            host = {"Host": f"lab.example:{client.port}"}
+            named = client.send("/page/state", headers=cookie | host)
+            assert named.status == (200 if "--allow-host" in flags else 403)
 
     monkeypatch.setattr(uvicorn.Server, "run", visit)
     printed = cli("serve", run, "--port", 0, "--device", "cpu", *flags).stdout
-    assert re.match(rf"Open http://\S+:\d+/{f'[?]token={token}' * bool(flags)}\n", printed)
+    assert re.match(rf"Open http://\S+:\d+/[?]token={token}\n", printed)
+
+
+def test_scripts_have_their_type_whatever_the_system_says(clips, file, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")  # as in Windows' registry
+    with serving(clips, labels=file) as client:
+        assert "text/javascript" in client.send("/static/main.js").getheader("Content-Type")
 
 
 def test_the_command_names_what_keeps_it_from_starting(cli, run, clips):
@@ -205,7 +214,7 @@ def test_media_come_by_row(client, media):
     assert shown("/media/34/picture?start=12&end=12.5") == 122
     part = client.send("/media/4/file", headers={"Range": "bytes=10-19"})
     assert (part.status, part.body) == (206, (media / "a.mp4").read_bytes()[10:20])
-    assert client.json("/media/34") == {"kind": "video", "seconds": 30, "plays": False}
+    assert client.json("/media/34") == {"kind": "video", "seconds": 30, "type": None}
     with av.open(io.BytesIO(client.send("/media/34/span?start=12&end=13").body)) as span:
         assert span.streams.video[0].codec_context.name == "h264"
         numbers = [frame_number(frame.to_image()) for frame in span.decode(video=0)]

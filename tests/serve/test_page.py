@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from support.browser import chromium
 from support.media import frame_number
-from support.server import serving
+from support.server import TOKEN, serving
 
 from dhd.manifest.read_write import read_manifest
 
@@ -45,6 +45,7 @@ def browser():
 def page(browser):
     """A script's error fails the test, and so does a request to anywhere else."""
     context = browser.new_context(viewport={"width": 1100, "height": 700}, reduced_motion="reduce")
+    context.set_extra_http_headers({"Authorization": f"Bearer {TOKEN}"})
     page, faults = context.new_page(), []
     context.on("weberror", lambda event: faults.append(event.error))
     page.on("request", lambda r: re.match("(blob:)?http://127.0.0.1:", r.url) or faults.append(r))
@@ -121,6 +122,25 @@ def test_watching(page, client):
     page.goto(client.url + "?row=0")
     expect(page.locator(".facts")).to_contain_text(f"={MARKUP}")
     expect(page.locator("#video img")).to_have_count(1)
+
+
+def test_a_video_is_converted_for_a_browser_that_lacks_its_codec(page, client):
+    page.add_init_script("HTMLMediaElement.prototype.canPlayType = () => ''")
+    page.goto(client.url + "?row=16")
+    assert frame_at_rest(page, "0:13.0") == 129
+    assert page.locator(".stage video").get_attribute("src").startswith("blob:")
+
+
+def test_a_visitor_is_asked_for_the_token(page, client):
+    page.context.set_extra_http_headers({})
+    page.goto(client.url + "?text=peel")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not this server's")
+    page.get_by_label("Token").fill(f" {TOKEN} ")
+    page.keyboard.press("Enter")
+    expect(page.locator("#reading strong")).to_have_text("peel")
+    assert page.url == client.url + "?text=peel"
 
 
 def test_labelling_training_and_a_restart(page, timeline, file, train):

@@ -11,6 +11,8 @@ from dhd.serve.app import create_server
 from dhd.serve.guard import Access
 from dhd.serve.workspace import Workspace
 
+TOKEN = "t" * 32
+
 
 class Client:
     def __init__(self, port):
@@ -19,7 +21,9 @@ class Client:
     def send(self, path, body=None, headers=None):
         """The response, with its content as `body`. A dict is posted as JSON."""
         body = json.dumps(body) if isinstance(body, dict) else body
-        headers = {"Content-Type": "application/json"} | (headers or {})
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {TOKEN}"} | (
+            headers or {}
+        )
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request("GET" if body is None else "POST", path, body, headers)
             response = connection.getresponse()
@@ -60,6 +64,6 @@ def serving(source, port=0, **options):
     work = Workspace(Path(source), device="cpu", **options)
     with (
         socket.create_server(("127.0.0.1", port)) as listener,
-        running(create_server(work, Access(names=["127.0.0.1"]), listener), listener) as client,
+        running(create_server(work, Access(TOKEN, ["127.0.0.1"]), listener), listener) as client,
     ):
         yield client

@@ -51,7 +51,7 @@ def _token(_context: click.Context, _parameter: click.Parameter, token: str | No
     envvar="DHD_TOKEN",
     show_envvar=True,
     callback=_token,
-    help="What clients must give.  [default: none on loopback, and else a random one]",
+    help="What clients must give.  [default: a random one]",
 )
 @own_head_option
 @device_option
@@ -79,12 +79,11 @@ def serve(
         work = Workspace(source, cache=cache, labels=labels, head=head, device=device)
         work.warm_up()
         address, port = listener.getsockname()[:2]
-        if allow_host or not ip_address(address).is_loopback:
-            token = token or secrets.token_urlsafe(24)
+        token = token or secrets.token_urlsafe(24)
         server = create_server(work, Access(token, (host, *allow_host)), listener)
         name = socket.gethostname() if ip_address(address).is_unspecified else host
         url = f"http://{f'[{name}]' if ':' in name else name}:{port}/"
-        click.echo(f"Open {url}" + (f"?token={token}" if token else ""))
+        click.echo(f"Open {url}?token={token}")
         if next(iter(work.available())) == "retrained":
             click.echo(f"Searching with {work.retrained.path}, which was trained on your labels.")
         click.echo(f"Labels are saved to {work.labels_path}. Ctrl-C stops the server.")

@@ -1,25 +1,23 @@
 """The web application, and running it on a socket."""
 
+import mimetypes
 import socket
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
-from fastapi.responses import HTMLResponse
+from fastapi import FastAPI, Response
 from fastapi.staticfiles import StaticFiles
-from jinja2 import Environment, PackageLoader
 
 from dhd import __version__
 from dhd.serve.api import api_routes
 from dhd.serve.guard import Access, Guard
 from dhd.serve.media import media_routes
 from dhd.serve.page import page_routes
-from dhd.serve.replies import handle_errors
+from dhd.serve.replies import handle_errors, html
 from dhd.serve.workspace import Workspace
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("dhd.serve"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-)
+# Python takes types from Windows' registry, where .js is often text/plain, which no browser runs.
+_STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def create_app(work: Workspace, access: Access) -> FastAPI:
@@ -35,15 +33,17 @@ def create_app(work: Workspace, access: Access) -> FastAPI:
     handle_errors(app)
     for routes in (api_routes, page_routes, media_routes):
         app.include_router(routes(work))
+    for suffix, media_type in _STATIC_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
     @app.get("/", include_in_schema=False)
-    async def page() -> HTMLResponse:
-        return HTMLResponse(_TEMPLATES.get_template("page.html").render())
+    async def page() -> Response:
+        return html("page.html")
 
     @app.get("/api", include_in_schema=False)
-    async def docs() -> HTMLResponse:
-        return HTMLResponse(_TEMPLATES.get_template("api.html").render(schema=app.openapi()))
+    async def docs() -> Response:
+        return html("api.html", schema=app.openapi())
 
     return app
 

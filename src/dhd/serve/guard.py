@@ -1,6 +1,5 @@
 """Who may ask, and how much. Every request passes here first."""
 
-import hashlib
 import secrets
 import socket
 from collections.abc import Collection
@@ -14,9 +13,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dhd.serve.replies import refusal
+from dhd.serve.replies import html, refusal
 
 _MOST_ADDRESS_BYTES, _MOST_BODY_BYTES = 32 << 10, 1 << 20
+_PUBLIC = ("/static/page.css", "/static/logo.svg")  # for the form that asks for the token
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src 'self' blob:; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'",
@@ -29,17 +29,16 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
-    """A token, which whoever is not on this machine needs, and names for this server."""
+    """The token that every client needs, and names for this server."""
 
-    token: str | None = None
+    token: str
     names: Collection[str] = ()
 
     def knows(self, host: str) -> bool:
         """Any site can point a name of its own at this machine, but cannot own an address."""
         with suppress(ValueError):
-            return ip_address(host).is_loopback or self.token is not None
-        own = [socket.gethostname()] if self.token else []
-        return host in {name.lower() for name in ("localhost", *own, *self.names)}
+            return bool(ip_address(host))
+        return host in {name.lower() for name in ("localhost", socket.gethostname(), *self.names)}
 
 
 class Guard:
@@ -47,8 +46,6 @@ class Guard:
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
-        # Cookies are shared by all ports of a host, so each token has its own.
-        self._cookie = "dhd-" + hashlib.sha256((access.token or "").encode()).hexdigest()[:8]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -76,22 +73,26 @@ class Guard:
         return None
 
     def _check_token(self, request: Request) -> Response | None:
-        if (token := self._access.token) is None:
-            return None
+        token, path = self._access.token, request.scope["path"]
+        # Cookies are shared by all ports of a host, so each port has its own.
+        cookie = "dhd-" + "".join(
+            filter(str.isdecimal, request.headers.get("host", "").rpartition(":")[2])
+        )
 
-        def is_token(given: str | None) -> bool:
-            return secrets.compare_digest((given or "").encode(errors="replace"), token.encode())
+        def is_token(given: str) -> bool:
+            return secrets.compare_digest(given.strip().encode(errors="replace"), token.encode())
 
-        if request.scope["path"] == "/" and is_token(request.query_params.get("token")):
-            rest = urlencode(
-                [item for item in request.query_params.multi_items() if item[0] != "token"]
-            )
-            answer = RedirectResponse(f"./?{rest}".rstrip("?"), 303)
-            answer.set_cookie(self._cookie, token, httponly=True)
+        is_page, typed = path in ("/", "/api"), request.query_params.get("token", "")
+        kept = [item for item in request.query_params.multi_items() if item[0] != "token"]
+        if is_page and is_token(typed):
+            answer = RedirectResponse(f".{path}?{urlencode(kept)}".rstrip("?"), 303)
+            answer.set_cookie(cookie, token, httponly=True)
             return answer
         bearer = request.headers.get("authorization", "").partition(" ")[2]
-        if is_token(bearer) or is_token(request.cookies.get(self._cookie)):
+        if is_token(bearer) or is_token(request.cookies.get(cookie, "")) or path in _PUBLIC:
             return None
+        if is_page:
+            return html("token.html", 401, kept=kept, is_wrong=bool(typed))
         return refusal(
             401,
             "This server needs its token. Open the address that `dhd serve` printed, or send the "

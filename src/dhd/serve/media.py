@@ -87,7 +87,7 @@ def _describe(path: str) -> dict[str, object]:
         return {"kind": kind}
     with _reading(path):
         seconds, media_type = playback(path)
-    return {"kind": kind, "seconds": seconds, "plays": media_type is not None}
+    return {"kind": kind, "seconds": seconds, "type": media_type}
 
 
 def _media_type(path: str) -> str:

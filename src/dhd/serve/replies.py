@@ -1,4 +1,4 @@
-"""JSON replies, and the status and message for each kind of mistake."""
+"""JSON and HTML replies, and the status and message for each kind of mistake."""
 
 import json
 from collections.abc import Mapping
@@ -6,11 +6,21 @@ from typing import Any, cast
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader
 from starlette.exceptions import HTTPException
 
 from dhd.base.errors import DhdError
 from dhd.manifest.label_file import ConflictError
 from dhd.serve.workspace import NotFoundError
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("dhd.serve"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+
+
+def html(template: str, status: int = 200, **values: Any) -> Response:
+    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
 
 
 def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -34,7 +34,8 @@ export class Player {
     return new Player(row, await get(`media/${row}`, "", signal), only);
   }
 
-  constructor(row, { seconds = FRAME_FOLDER_SECONDS, plays }, only = {}) {
+  constructor(row, { seconds = FRAME_FOLDER_SECONDS, type }, only = {}) {
+    const plays = Boolean(type && this.video.canPlayType(type));
     [this.#row, this.#isDirect, this.seconds] = [row, plays, seconds];
     this.origin = only.start ?? 0;
     this.last = Math.min(only.end ?? seconds, seconds);
@@ -44,6 +45,8 @@ export class Player {
       this.#isDirect = false; // it lacks a codec that most have
       this.seek(this.#wanted);
     };
+    // Without the picture's codec, a browser plays the sound alone and reports no error.
+    this.video.onloadedmetadata = () => this.video.videoWidth || this.video.onerror?.();
     this.video.ontimeupdate = () => this.#watch();
     this.video.onended = () => {
       const next = this.#piece?.end ?? Infinity;
