@@ -1,5 +1,6 @@
 """The heads that compare frames with text, on a real though tiny text tower."""
 
+import json
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ from support.media import write_manifest
 from support.synthetic import labels
 
 import dhd
+from dhd.cache.text import add_text, read_text
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.vocabulary import Vocabulary
 
@@ -61,12 +63,12 @@ def test_zero_shot_centres_frames_and_sentences(cache, tmp_path):
     assert before.auc < 50 < 80 < dhd.fit(cache, tmp_path / "run", head="zero-shot").evaluate().auc
 
 
-def test_a_new_word_is_read_in_sentences_as_the_trained_ones_were(cache, tmp_path, caplog):
-    def train(name):
-        opened = dhd.FeatureCache(cache.path)
-        return dhd.fit(opened, tmp_path / name, head="dhd-plus", config={"epochs": 1})
+def train_plus(cache, folder, **settings):
+    return dhd.fit(cache.path, folder, head="dhd-plus", config={"epochs": 1, **settings})
 
-    run = dhd.Run.load(train("run").path)
+
+def test_a_new_word_is_read_in_sentences_as_the_trained_ones_were(cache, tmp_path):
+    run = dhd.Run.load(train_plus(cache, tmp_path / "run").path)
     words = run.lexicon(run.vocabulary.extended([], ["lemon"])).objects
     sentences = [f"a person {how} a lemon" for how in ("using", "with", "holding")]
     torch.testing.assert_close(
@@ -74,7 +76,21 @@ def test_a_new_word_is_read_in_sentences_as_the_trained_ones_were(cache, tmp_pat
     )
     assert all(not cache.rows.object[hit.row] for hit in run.search(object="lemon", top=10))
 
+
+def test_without_the_text_encoder_training_gives_the_same_model_or_none(cache, tmp_path):
+    def text_used(run):
+        return json.loads((run.path / "run.json").read_text())["text"]
+
+    usual = train_plus(cache, tmp_path / "with")
     shutil.rmtree(tmp_path / "tower")
     dhd.encoders.stored._loaded.cache_clear()
-    assert not train("without").head.reads_prompts
-    assert "bare words" in caplog.text
+    without = train_plus(cache, tmp_path / "without")
+    assert (without.weights_digest, without.validation) == (usual.weights_digest, usual.validation)
+    assert text_used(without) == "sentences"
+
+    labels_alone = read_text(cache.path) | {"pair": {}}
+    shutil.rmtree(cache.path / "text")
+    add_text(cache.path, labels_alone)
+    with pytest.raises(dhd.DhdError, match=r"needs the text encoder.*text_score=false"):
+        train_plus(cache, tmp_path / "refused")
+    assert text_used(train_plus(cache, tmp_path / "refused", text_score=False)) == "labels"

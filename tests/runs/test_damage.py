@@ -154,7 +154,8 @@ def test_the_checkpoint(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_log_epoch", stop)
-        assert "Aborted" in answer(f"{TRAIN} --overwrite")[1]
+        shutil.rmtree("run")
+        assert "Aborted" in answer(TRAIN)[1]
     check_each_damage(Path("run/checkpoint.safetensors"), [TRAIN])
 
 

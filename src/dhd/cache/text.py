@@ -8,7 +8,9 @@ from dhd.base.errors import DhdError
 from dhd.cache import checksummed_hdf5
 from dhd.cache.layout import TEXT
 from dhd.encoders.identity import TEXT_KINDS, TextEmbeddings
+from dhd.manifest.prompts import Prompter
 from dhd.manifest.rows import Rows
+from dhd.manifest.vocabulary import Vocabulary
 
 
 def read_text(cache: Path) -> TextEmbeddings:
@@ -32,20 +34,30 @@ def add_text(cache: Path, embeddings: TextEmbeddings) -> Path | None:
     return checksummed_hdf5.add(cache / TEXT, stored) if stored else None
 
 
-def texts_of(rows: Rows, *, with_pairs: bool) -> dict[str, list[str]]:
+def texts_of(rows: Rows, *, with_pairs: bool, sentences: bool = True) -> dict[str, list[str]]:
     """The texts that training on these rows will ask for, by kind."""
     pairs = set(zip(rows.condition, rows.object, strict=True)).union(*rows.pairs.values())
-    return {
+    texts = {
         "condition": sorted({c for c, _ in pairs if c}),
         "object": sorted({o for _, o in pairs if o}),
         "pair": sorted({f"{c} {o}" for c, o in pairs if c and o and with_pairs}),
     }
+    if sentences and texts["pair"]:
+        prompter = Prompter(Vocabulary.of_pairs(filter(all, pairs)))
+        for kind in ("condition", "object"):
+            texts["pair"] += prompter.sentences(kind, texts[kind])
+    return texts
 
 
 def texts_to_add(cache: Path, rows: Rows, *, with_pairs: bool) -> dict[str, list[str]]:
+    """None if only sentences are missing: an earlier release's cache is whole without them."""
     stored = read_text(cache)
-    return {
-        kind: new
-        for kind, texts in texts_of(rows, with_pairs=with_pairs).items()
-        if (new := [text for text in texts if text not in stored[kind]])
-    }
+
+    def missing(sentences: bool) -> dict[str, list[str]]:
+        return {
+            kind: new
+            for kind, texts in texts_of(rows, with_pairs=with_pairs, sentences=sentences).items()
+            if (new := [text for text in texts if text not in stored[kind]])
+        }
+
+    return missing(sentences=False) and missing(sentences=True)

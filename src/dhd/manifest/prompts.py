@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.base.dictionary import inflector, lemmatizer
-from dhd.base.errors import DhdError
-from dhd.base.progress import log
 from dhd.manifest.vocabulary import Vocabulary
 
 ANY_FOOTAGE = (
@@ -41,21 +39,16 @@ class Prompter:
     def pair(self, condition: str, object: str) -> str:
         return self._templates["pair"][0].format(self._inflected(condition), object)
 
+    def sentences(self, kind: str, words: Sequence[str]) -> list[str]:
+        words = [self._inflected(word) for word in words] if kind == "condition" else words
+        return [form.format(word) for form in self._templates[kind] for word in words]
+
     def embed_words(
         self, kind: str, words: Sequence[str], embed: Callable[[list[str]], NDArray[np.float32]]
-    ) -> NDArray[np.float32] | None:
-        """(words, E) the mean embedding of each word's sentences, or None without an encoder."""
-        words = [self._inflected(word) for word in words] if kind == "condition" else words
-        sentences = [form.format(word) for form in self._templates[kind] for word in words]
-        try:
-            return embed(sentences).reshape(len(self._templates[kind]), len(words), -1).mean(0)
-        except DhdError as error:  # a cache often trains on a machine without its encoder
-            log.warning(
-                "%s The head therefore reads bare words, not sentences, which changes its figures. "
-                "A run that is trained so stays so, unless you train it again with --overwrite.",
-                error,
-            )
-            return None
+    ) -> NDArray[np.float32]:
+        """(words, E) the mean embedding of each word's sentences."""
+        embedded = embed(self.sentences(kind, words))
+        return embedded.reshape(len(self._templates[kind]), len(words), -1).mean(0)
 
     def _inflected(self, condition: str) -> str:
         return (self._has_verbs and _gerund(condition)) or condition

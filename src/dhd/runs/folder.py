@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from dhd.base.errors import DhdError
 from dhd.base.files import PARTIAL_SUFFIX, read_versioned_json, replacing, write_json
-from dhd.base.locks import file_lock
+from dhd.base.locks import file_lock, file_version
 from dhd.base.progress import log
 from dhd.heads.base import Head, Task
 from dhd.heads.registry import BUILT_IN, head_name
@@ -37,7 +38,10 @@ _WEIGHTS = "weights.safetensors"
 _PRIOR = "prior.safetensors"
 _PROBE = "probe.safetensors"
 _CHECKPOINT = "checkpoint.safetensors"
+_RESULTS = (_WEIGHTS, _HISTORY, _PRIOR, _PROBE)
 _LOCK = ".lock"
+_SUCCESSOR = ".next"
+_ARRIVING = ".new"
 
 _CURE = "Restore it from a copy, or train again with --overwrite."
 _CHANGED = "is damaged: it differs from what training wrote"
@@ -85,7 +89,36 @@ class RunFolder:
         self.path = Path(path)
 
     def exists(self) -> bool:
-        return (self.path / DESCRIPTION).is_file()
+        return self.file(DESCRIPTION).is_file()
+
+    def file(self, name: str) -> Path:
+        """Where to read a file, also during `adopt_successor` or after a kill within it."""
+        arriving = self.path / _ARRIVING / name
+        return arriving if arriving.exists() else self.path / name
+
+    def version(self) -> object:
+        """A value that changes with each step in which training replaces the run."""
+        return self.exists() and [file_version(self.path / n) for n in (_ARRIVING, DESCRIPTION)]
+
+    @property
+    def successor(self) -> "RunFolder":
+        """Where a run that is to replace this one trains, so that this one stays until then."""
+        return RunFolder(self.path / _SUCCESSOR)
+
+    def adopt_successor(self) -> None:
+        """Replace this run with its finished successor. The one rename decides which is read."""
+        self.successor.path.rename(self.path / _ARRIVING)
+        self._move_in()
+
+    def _move_in(self) -> None:
+        arriving = self.path / _ARRIVING
+        if (arriving / DESCRIPTION).exists():
+            for name in {_CHECKPOINT, *_RESULTS} - self.describe()["digests"].keys():
+                (self.path / name).unlink(missing_ok=True)
+            # The description goes last, since a server takes it for the sign of a new run.
+            for file in sorted(arriving.iterdir(), key=lambda file: file.name == DESCRIPTION):
+                file.replace(self.path / file.name)
+        shutil.rmtree(arriving, ignore_errors=True)
 
     def describe(self) -> dict[str, Any]:
         """The content of run.json, in today's form."""
@@ -94,7 +127,7 @@ class RunFolder:
                 f"{self.path} is not a run: it has no {DESCRIPTION}. "
                 "Give the folder that `dhd train -o` wrote."
             )
-        stored = read_versioned_json(self.path / DESCRIPTION, FORMAT_VERSION)
+        stored = read_versioned_json(self.file(DESCRIPTION), FORMAT_VERSION)
         check_schema(self.path / DESCRIPTION, stored, _SCHEMAS[DESCRIPTION], _CURE)
         description = migrate_run(stored)
         digests = description["digests"]
@@ -109,6 +142,7 @@ class RunFolder:
         for wait in (False, True):
             with file_lock(self.path / _LOCK, wait=wait) as is_held:
                 if is_held:
+                    self._move_in()
                     yield
                     return
             log.warning("Another process is training or indexing in %s. Waiting for it.", self.path)
@@ -141,7 +175,7 @@ class RunFolder:
         if manifest is not None:
             digests[STORED_MANIFEST] = rows_digest(manifest)
         self._write_description({"format_version": FORMAT_VERSION, **description}, digests)
-        for name in (_WEIGHTS, _HISTORY, _PRIOR, _PROBE) if afresh else ():
+        for name in _RESULTS if afresh else ():
             (self.path / name).unlink(missing_ok=True)
         write_json(self.path / _VOCABULARY, words)
         self._save(_TASK, tensors, sizes)
@@ -177,13 +211,18 @@ class RunFolder:
         """Copy the checkpoint into `state` and return its notes, or nothing if there is none."""
         if not self.has_checkpoint():
             return {}
-        stored, notes = self._load(_CHECKPOINT)
-        check_schema(self.path / _CHECKPOINT, notes, _SCHEMAS[_CHECKPOINT], _CURE)
-        if {k: v.shape for k, v in stored.items()} != {k: v.shape for k, v in state.items()}:
-            raise DhdError(
-                f"{self.path / _CHECKPOINT} does not fit the head's present code. "
-                "Start again with --overwrite."
-            )
+        try:
+            stored, notes = self._load(_CHECKPOINT)
+            check_schema(self.path / _CHECKPOINT, notes, _SCHEMAS[_CHECKPOINT], _CURE)
+            if {k: v.shape for k, v in stored.items()} != {k: v.shape for k, v in state.items()}:
+                raise DhdError(
+                    f"{self.path / _CHECKPOINT} does not fit the head's present code. "
+                    "Start again with --overwrite."
+                )
+        except DhdError:
+            if self.path.name == _SUCCESSOR:  # or --overwrite would resume from it again
+                shutil.rmtree(self.path)
+            raise
         for name, value in state.items():
             value.copy_(stored[name])
         return notes
@@ -247,7 +286,7 @@ class RunFolder:
 
     def _load(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
         try:
-            with safe_open(self.path / name, "pt") as file:
+            with safe_open(self.file(name), "pt") as file:
                 names = file.keys()
                 tensors = {k: file.get_tensor(k) for k in names}
                 notes = dict(json.loads(file.metadata()["dhd"]))
@@ -260,7 +299,7 @@ class RunFolder:
 
     def _read_json(self, name: str) -> Any:
         try:
-            value = json.loads((self.path / name).read_bytes())
+            value = json.loads(self.file(name).read_bytes())
         except (OSError, ValueError) as error:
             raise self._damaged(name) from error
         check_schema(self.path / name, value, _SCHEMAS[name], _CURE)

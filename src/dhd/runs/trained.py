@@ -24,7 +24,7 @@ from dhd.heads.source import STORED, first_edit, head_source, stored_class
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.config import Training, build_config, config_fields
-from dhd.runs.folder import DESCRIPTION, RunFolder
+from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder
 
 CacheSource = FeatureCache | str | os.PathLike[str]
 
@@ -109,7 +109,15 @@ class TrainedRun:
             encoder: If its features are from your own `dhd.Encoder`, that one, to embed new media.
         """
         folder = RunFolder(path)
-        run = cls(folder, _head_class(folder, head), choose_device(device))
+        while True:  # training may replace the run while its files are read
+            version = folder.version()
+            try:
+                run = cls(folder, _head_class(folder, head), choose_device(device))
+            except DhdError:
+                if folder.version() == version:
+                    raise
+            if folder.version() == version:
+                break
         if encoder is not None:
             use_own_encoder(run.path, run.identity, encoder)
         return run
@@ -174,13 +182,15 @@ class TrainedRun:
                 embeddings[ids < 0] = torch.from_numpy(embed(kind, new)).to(self.device)
                 if self.head.reads_prompts:
                     found = Prompter(own).embed_words(kind, new, partial(embed, "pair"))
-                    prompts = None if found is None else torch.from_numpy(found).to(self.device)
+                    prompts = torch.from_numpy(found).to(self.device)
             lexicon.append(Words(embeddings, ids, count, prompts))
         return Lexicon(lexicon[0], lexicon[1])
 
     def find(self, what: str) -> os.PathLike[str]:
         """Where the "cache" or the "manifest" that the run trained on is now."""
         place = self.description[what]
+        if place["relative"] == STORED_MANIFEST:
+            place = place | {"relative": RunFolder(self.home).file(STORED_MANIFEST)}
         if (found := find_place(place, self.home)) is None:
             raise DhdError(
                 f"The {what} that {self.path} was trained on is no longer at {place['absolute']}. "

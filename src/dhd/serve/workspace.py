@@ -88,18 +88,22 @@ class WatchedRun:
         self.path, self._load = path, load
         self.run: Run | None = None
         self.finished_at = 0
-        self.is_training, self.problem = False, ""
+        self._is_unfinished, self.problem = False, ""
         self._version: tuple[int, int] | None = None
+
+    @property
+    def is_training(self) -> bool:
+        return self._is_unfinished or RunFolder(self.path).successor.exists()
 
     def refresh(self) -> None:
         if (version := file_version(self.path / DESCRIPTION)) == self._version:
             return
-        self._version, self.is_training, self.problem = version, False, ""
+        self._version, self._is_unfinished, self.problem = version, False, ""
         try:
             if version is None:
                 self.run = None
             elif RunFolder(self.path).describe()["result"] is None:
-                self.is_training = True
+                self._is_unfinished = True
             else:
                 self.run, self.finished_at = self._load(self.path), version[1]
         except DhdError as error:

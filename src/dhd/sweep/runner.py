@@ -71,7 +71,11 @@ def run_sweep(
     trials = {job.trial.digest: job.trial for job in jobs}
     labels = dict(zip(trials, label_trials(list(trials.values())), strict=True))
     at_start = {job.path: file_version(outcome_path(job.path)) for job in jobs}
-    pending = [job for job in jobs if overwrite or not _is_done(job.path)]
+    pending = [
+        job
+        for job in jobs
+        if overwrite or not _is_done(job.path) or RunFolder(job.path).successor.has_progress()
+    ]
     counts = len(trials), len(jobs), len(jobs) - len(pending)
     log.info("Settings: %d. Runs: %d, of which %d are already trained.", *counts)
     number, failures, throttle, test = 0, 0, _LogThrottle(), HeldOutScorer(data)
@@ -86,7 +90,8 @@ def run_sweep(
             by_another = file_version(outcome_path(path)) != at_start[path]
             if not (outcome := read_outcome(path) if by_another else None):
                 outcome = _attempt(data, test, path, request, overwrite)
-                record_outcome(path, trial, {"seed": seed, **outcome})
+                if outcome["error"] is None or not _is_still_done(path):
+                    record_outcome(path, trial, {"seed": seed, **outcome})
         number += 1
         failures += outcome["error"] is not None
         name = f"{trial.head}, {labels[trial.digest]}, seed {seed}"
@@ -161,6 +166,14 @@ def _is_done(path: Path) -> bool:
         return False
     result = run.describe()["result"]
     return result is not None and result["weights_digest"] == outcome["weights_digest"]
+
+
+def _is_still_done(path: Path) -> bool:
+    """Whether a failed attempt has left the previous run and its figures, which then stay."""
+    try:
+        return _is_done(path)
+    except DhdError:
+        return False
 
 
 def _attempt(

@@ -142,9 +142,15 @@ class TrainingData:
             return task
         prompter = Prompter(vocabulary)
         embed = partial(self.cache.embed_text, "pair", device=self.device)
-        if (conditions := prompter.embed_words("condition", vocabulary.conditions, embed)) is None:
-            return task
-        objects = prompter.embed_words("object", vocabulary.objects, embed)
+        try:
+            conditions = prompter.embed_words("condition", vocabulary.conditions, embed)
+            objects = prompter.embed_words("object", vocabulary.objects, embed)
+        except DhdError as error:
+            raise DhdError(
+                f"This head reads each label within sentences that {self.cache.path} lacks, so it "
+                f"needs the text encoder. {error} Or train a weaker model without them: --set "
+                "text_score=false for dhd-plus, and --set sentences=false for zero-shot."
+            ) from error
         a, b = torch.from_numpy(conditions), torch.from_numpy(objects)
         return dataclasses.replace(task, condition_prompts=a, object_prompts=b)
 

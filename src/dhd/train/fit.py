@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -16,7 +17,7 @@ from dhd.heads.base import Head
 from dhd.heads.checks import PROBE_CLIPS, check_before_training, probe_scores
 from dhd.heads.registry import BUILT_IN, head_name
 from dhd.heads.source import first_edit, head_source
-from dhd.runs.config import RESOURCE_KEYS, Request, Training, resolve_config
+from dhd.runs.config import RESOURCE_KEYS, Config, Request, Training, resolve_config
 from dhd.runs.digests import weights_digest
 from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
 from dhd.runs.trained import TrainedRun
@@ -39,31 +40,23 @@ def train_or_open(
     on_epoch: OnEpoch | None = None,
 ) -> RunClass:
     """Train, resume or skip, as `dhd.fit` says, and open the finished run as a `run_class`."""
-    head, head_class, kept_defaults = request.head, request.head_class, request.kept_defaults
+    head, head_class = request.head, request.head_class
     where, folder = choose_device(data.device), RunFolder(output)
     check_free(folder.path, "run")
     version_at_start = file_version(folder.path / DESCRIPTION)
+    if not overwrite and folder.successor.has_progress():  # --overwrite was interrupted
+        overwrite = _holds(folder.successor, _describe(data, folder, request)[1])
     if not overwrite and folder.exists() and folder.has_progress():
         stored = folder.describe()
         kept_defaults = stored["kept_defaults"] if stored["head"] == head else {}
-    config = resolve_config(head_class, data.task, request.preset, request.settings, kept_defaults)
+        request = replace(request, kept_defaults=kept_defaults)
+    config, description = _describe(data, folder, request)
     data = data.as_read_by(head_class, config.options)
-    manifest = data.manifest if data.rows_in_memory is None else folder.path / STORED_MANIFEST
-    description: dict[str, Any] = {
-        "head": head,
-        "head_source": None if head in BUILT_IN else head_source(head_class),
-        "config": config.to_json(),
-        "kept_defaults": kept_defaults,
-        "identity": data.cache.identity.to_json(),
-        "data_digest": data.digest,
-        "cache": remember_place(data.cache.path, folder.path),
-        "manifest": manifest and remember_place(manifest, folder.path),
-        "result": None,
-    }
     if not overwrite and _is_trained(folder, description):
         return run_class(folder, head_class, where, data.cache)
     data.check_distinct_embeddings()
     task = data.task_for(head_class, config.options)
+    description["text"] = "labels" if task.condition_prompts is None else "sentences"
 
     def build() -> Head:
         return head_class(task, config.options).to(where)
@@ -83,18 +76,39 @@ def train_or_open(
         with folder.locked():
             # Another rank with the same command may have done the work while this one waited.
             if overwrite and file_version(folder.path / DESCRIPTION) != version_at_start:
-                stored = folder.describe()
-                is_edited = _is_edited(stored, description)
-                overwrite = is_edited or bool(_differences(stored, description))
+                overwrite = not _holds(folder, description)
             if overwrite or not _is_trained(folder, description):
+                place = folder.successor if overwrite and folder.has_progress() else folder
+                afresh = not (_holds if overwrite else _can_resume)(place, description)
                 keys = data.cache.keys[data.train.rows]
-                afresh = overwrite or not _can_resume(folder, description)
-                folder.begin(
+                place.begin(
                     description, data.vocabulary, task, keys, data.rows_in_memory, afresh=afresh
                 )
                 _log_start(head, model, data, where)
-                _train_and_store(model, loader, config.training, folder, on_epoch)
+                _train_and_store(model, loader, config.training, place, on_epoch)
+                if place is not folder:
+                    folder.adopt_successor()
             return run_class(folder, head_class, where, data.cache)
+
+
+def _describe(
+    data: TrainingData, folder: RunFolder, request: Request
+) -> tuple[Config, dict[str, Any]]:
+    """The whole config of the run that is asked for, and its run.json before training."""
+    head, head_class, kept_defaults = request.head, request.head_class, request.kept_defaults
+    config = resolve_config(head_class, data.task, request.preset, request.settings, kept_defaults)
+    manifest = data.manifest if data.rows_in_memory is None else folder.path / STORED_MANIFEST
+    return config, {
+        "head": head,
+        "head_source": None if head in BUILT_IN else head_source(head_class),
+        "config": config.to_json(),
+        "kept_defaults": kept_defaults,
+        "identity": data.as_read_by(head_class, config.options).cache.identity.to_json(),
+        "data_digest": data.digest,
+        "cache": remember_place(data.cache.path, folder.path),
+        "manifest": manifest and remember_place(manifest, folder.path),
+        "result": None,
+    }
 
 
 def _train_and_store(
@@ -137,6 +151,15 @@ def _is_trained(folder: RunFolder, description: dict[str, Any]) -> bool:
     elif is_finished:
         log.info("%s is already trained; --overwrite trains it again.", folder.path)
     return is_finished
+
+
+def _holds(folder: RunFolder, description: dict[str, Any]) -> bool:
+    """Whether the folder holds this very experiment, finished or not."""
+    try:
+        stored = folder.describe()
+    except DhdError:
+        return False
+    return not (_is_edited(stored, description) or _differences(stored, description))
 
 
 def _can_resume(folder: RunFolder, description: dict[str, Any]) -> bool:
