@@ -121,7 +121,7 @@ def test_new_input_is_checked_too(tmp_path):
         ((video, 5, 6), "outside the video"),
         ((video, 2, 1), "cannot run from 2 s to 1 s"),
         ((str(tmp_path / "b.mp4"), math.nan, math.nan), "Cannot read"),
-        ((str(tmp_path / "gone.mp4"), 0, 1), "No such file"),
+        ((str(tmp_path / "gone.mp4"), 0, 1), "is not there"),
     ]:
         with pytest.raises(dhd.DhdError, match=message):
             clip_frames(*arguments, count=2, height=8)

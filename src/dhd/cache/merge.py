@@ -48,11 +48,16 @@ def merged(old: KeyedRows, new: KeyedRows, source: str) -> KeyedRows:
 
 def _with_moves(old: KeyedRows, new: KeyedRows) -> KeyedRows:
     """The old rows, with the new paths of files that have moved."""
-    new_paths = dict(zip(new.keys.tolist(), new.rows.path, strict=True))
-    found = {
-        path: new_paths[key]
-        for key, path in zip(old.keys.tolist(), old.rows.path, strict=True)
-        if new_paths.get(key, path) != path
+    before, now = (list(zip(k.keys.tolist(), k.rows.path, strict=True)) for k in (old, new))
+    new_paths = dict(now)
+    found = {path: new_paths[key] for key, path in before if new_paths.get(key, path) != path}
+    # A camera renames its recording, and gives the name to the next one.
+    arrivals = set(now).difference(before)
+    renamed = {path for key, path in before if (key, found.get(path)) in arrivals}
+    reused = set(new.rows.path) - {path for _, path in set(now).intersection(before)}
+    moves = {
+        path: moved
+        for path, moved in found.items()
+        if (path in renamed and path in reused) or not os.path.lexists(path)
     }
-    moves = {path: moved for path, moved in found.items() if not os.path.lexists(path)}
     return replace(old, rows=replace(old.rows, path=[moves.get(p, p) for p in old.rows.path]))

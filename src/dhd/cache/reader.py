@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import shlex
 from collections import ChainMap, deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dhd.base.errors import check_choice
+from dhd.base.errors import DhdError, check_choice, some
 from dhd.base.progress import log
+from dhd.cache.changed_media import changed_paths
 from dhd.cache.features import Features, JoinedReader, ShardReader
 from dhd.cache.layout import REBUILD, read_header
 from dhd.cache.relabel import match_rows
@@ -128,6 +130,71 @@ class FeatureCache:
         """(n, dim) features of stored steps of the `timeline`."""
         assert self.timeline is not None
         return self._reader.read(self.timeline.positions[steps])[:, 0]
+
+    def steps(self, video: int | str | os.PathLike[str]) -> NDArray[np.float16]:
+        """Read every step of one of a timeline's videos.
+
+        Args:
+            video: A row, whose whole video is read whatever its times, or the video's path. The
+                end of the path is enough.
+
+        Returns:
+            Float16 features of (steps, dim). Step `i` covers the seconds from `i / fps` to the
+            next, where `fps` is the rate that the timeline was made with.
+
+        Raises:
+            DhdError: The cache holds clips, has no such video, or lacks some of its steps.
+        """
+        if self.timeline is None:
+            raise DhdError(f"{self.path} holds clips, not a timeline. Read them from `features`.")
+        row = self._row_of(os.fspath(video)) if isinstance(video, str | os.PathLike) else video
+        if not (isinstance(row, int | np.integer) and -len(self) <= row < len(self)):
+            raise DhdError(f"{self.path} has no row {row!r}. Its rows are 0 to {len(self) - 1}.")
+        (number,) = self.timeline.videos_of(self.keyed.keys[[row]])
+        if not self.timeline.is_whole[number]:
+            raise DhdError(f"{self.path} lacks steps of {self.rows.path[row]}. {REBUILD}")
+        return self.read_steps(np.arange(*self.timeline.starts[number : number + 2]))
+
+    def _row_of(self, path: str) -> int:
+        paths, ending = dict.fromkeys(self.rows.path), os.sep + os.path.normpath(path)
+        whole = [p for p in (os.path.abspath(path), os.path.realpath(path)) if p in paths]  # noqa: PTH100
+        found = whole[:1] or [p for p in paths if p.endswith(ending)]
+        if len(found) > 1:
+            raise DhdError(f"{path} could be any of {some(found)}. Give more of its path.")
+        if not found:
+            raise DhdError(f"{self.path} has no video {path}. It has {some(list(paths))}.")
+        return self.rows.path.index(found[0])
+
+    def has_changed(self, row: int) -> bool:
+        """Whether the row's file is there, but is not the one that its features are of.
+
+        It costs a `stat`, and reading at most 8 MB of a video the first time.
+        """
+        keyed = self.keyed.take([row])
+        if self.timeline is None:
+            is_stored = self.present[row]
+        else:
+            (video,) = self.timeline.videos_of(keyed.keys)
+            positions = self.timeline.positions[slice(*self.timeline.starts[video : video + 2])]
+            is_stored = positions.max() >= 0
+        return bool(is_stored and changed_paths(self._header, keyed, {}))
+
+    def check_media(self, row: int) -> None:
+        """Refuse a row whose file is gone or `has_changed`. Call it before showing the file."""
+        path, cache = self.rows.path[row], shlex.quote(str(self.path))
+        if not os.path.exists(path):  # noqa: PTH110 (a name that is too long must not raise)
+            cure = (
+                "import the features again with a manifest of the new paths"
+                if self.imported
+                else f"run `dhd extract NEW -o {cache} --add`, where NEW is its folder or "
+                "manifest in the new place"
+            )
+            raise DhdError(f"{path} is not there. If it has moved, {cure}.")
+        if self.has_changed(row):
+            raise DhdError(
+                f"{path} has changed since it was extracted, so it no longer shows what was found "
+                f"in it. Run `dhd extract` into {cache} again."
+            )
 
     def storage_order(self, rows: ArrayLike) -> NDArray[np.int64]:
         """The given row numbers, sorted by their features' position on disk."""

@@ -5,8 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from dhd.base.errors import some
 from dhd.base.progress import log, progress
+from dhd.cache.changed_media import changed_paths
 from dhd.cache.checksummed_hdf5 import is_intact, list_files
+from dhd.cache.fingerprint_cache import KnownSources
 from dhd.cache.layout import ROWS, SHARDS, TEXT, read_header
 from dhd.cache.replace_rows import kept_rows
 from dhd.cache.reports import read_failures
@@ -28,23 +33,27 @@ class Verification:
     """Rows without features."""
     unreadable: int
     """Those of them whose media could not be read, which is no fault of the cache."""
+    changed: list[str]
+    """Media files that have other content than their rows' features are of."""
 
     @property
     def ok(self) -> bool:
-        return not self.damaged and self.missing == self.unreadable
+        return not self.damaged and not self.changed and self.missing == self.unreadable
 
     def to_json(self) -> dict[str, object]:
-        return {"ok": self.ok, "damaged": self.damaged, "missing": self.missing}
+        return {name: getattr(self, name) for name in ("ok", "damaged", "missing", "changed")}
 
     def error_message(self) -> str:
         lines = [f"{path} is damaged or lost." for path in self.damaged]
+        if self.changed:
+            lines.append(f"These files have changed since their extraction: {some(self.changed)}.")
         if self.missing:
             lines.append(f"{self.missing:,} rows have no features.")
         return "\n".join([*lines, "Run the command that made the cache again to rebuild it."])
 
 
 def verify(cache: Path) -> Verification:
-    """Check every checksum. A damaged shard is renamed, so that nothing reads it again."""
+    """Check every checksum and media file. A damaged shard is renamed, so that nothing reads it."""
     header = read_header(cache)
     identity = header.identity
     files = [*list_files(cache / SHARDS), *list_files(cache / TEXT)]
@@ -58,10 +67,13 @@ def verify(cache: Path) -> Verification:
                     _mark_damaged(path)
                 except OSError as error:
                     log.warning("%s stays in use (%s). Delete it.", path, error.strerror)
-    catalogue, missing = Catalogue(cache), []
+    catalogue, missing, changed = Catalogue(cache), [], []
     if (cache / ROWS).exists() and is_intact(cache / ROWS):
         keyed = read_rows(cache)
-        rows, missing = keyed.rows, keyed.keys[~are_stored(keyed, header.fps, catalogue)].tolist()
+        is_stored = are_stored(keyed, header.fps, catalogue)
+        rows, missing = keyed.rows, keyed.keys[~is_stored].tolist()
+        stored = keyed.take(np.flatnonzero(is_stored).tolist())
+        changed = changed_paths(header, stored, KnownSources(cache).by_path)
         text_files_intact = identity.text_encoder and all(p.parent.name != TEXT for p in damaged)
         if text_files_intact and texts_to_add(cache, rows, with_pairs=identity.aligned):
             damaged.add(cache / TEXT)
@@ -72,7 +84,9 @@ def verify(cache: Path) -> Verification:
     failures = read_failures(cache)
     unreadable = sum(key in failures for key in missing)
     damaged.update(catalogue.lost)
-    return Verification(len(files) + 1, sorted(map(str, damaged)), len(missing), unreadable)
+    return Verification(
+        len(files) + 1, sorted(map(str, damaged)), len(missing), unreadable, changed
+    )
 
 
 def set_aside_damaged_files(cache: Path) -> None:

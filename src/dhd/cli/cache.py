@@ -29,7 +29,10 @@ def info(path: Path, as_json: bool) -> None:
 @click.argument("path", metavar="CACHE", type=PATH)
 @json_option
 def verify(path: Path, as_json: bool) -> None:
-    """Check every checksum. Damaged files are set aside, for the next extract to rebuild."""
+    """Check every checksum, and that the media have not changed.
+
+    Damaged files are set aside, for the next extract to rebuild.
+    """
     from dhd.cache.verify import verify
 
     result = verify(path)

@@ -141,7 +141,9 @@ def predict(
     if html is not None:
         from dhd.report.clip_pages import write_predictions
 
-        write_predictions(html, loaded, places, answers, explained)
+        caches: list[str | Path | None] = [file for file in files if is_cache(Path(file))]
+        caches += [cache] if cache or rows or not files or (where and not timeline) else []
+        write_predictions(html, loaded, caches, places, answers, explained)
 
 
 def _predictions(

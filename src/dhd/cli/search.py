@@ -67,8 +67,8 @@ def search(
     if html is not None:
         from dhd.report.clip_pages import write_hits
 
-        write_hits(html, engine.run or run, request, hits)
+        write_hits(html, engine.run or run, engine.cache, request, hits)
     if export is not None:
         from dhd.report.clip_files import export_hits
 
-        export_hits(export, hits)
+        export_hits(export, engine.cache, hits)

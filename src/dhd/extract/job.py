@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from dhd.encoders.runner import EncoderRunner
 from dhd.extract.encoder_inputs import EncoderInputs
 from dhd.extract.settings import Settings
 from dhd.extract.summary import ExtractionSummary
+from dhd.media.fingerprints import Source
 from dhd.media.pool import DecodePool
 from dhd.media.preprocessing import Preprocessing
 from dhd.media.sampling import FrameSlot, MediaFile
@@ -31,6 +32,7 @@ _TICK_SECONDS = 0.5
 
 def run_job(
     files: list[MediaFile],
+    sources: dict[str, Source],
     cache: Path,
     runner: EncoderRunner,
     identity: Identity,
@@ -48,6 +50,7 @@ def run_job(
     tasks = plan_tasks(
         files, frames, preprocessing, settings.decoder or "av", workers, preprocessing.least_side
     )
+    tasks = [replace(t, sources={f.path: sources[f.path] for f in t.files}) for t in tasks]
     lengths = {
         c.key: 1 if file.kind == "image" else c.missing_steps or frames
         for file in files

@@ -117,7 +117,9 @@ def _extract(
 
         runner = arithmetic.runner(header)
         loaded = time.perf_counter()
-        failed = run_job(files, cache, runner, identity, settings, launch.cores, summary)
+        failed = run_job(
+            files, sources.by_path, cache, runner, identity, settings, launch.cores, summary
+        )
         failures |= {found.row_keys.get(key, key): reason for key, reason in failed.items()}
         summary.seconds["encoding"] = time.perf_counter() - loaded - sum(summary.seconds.values())
     summary.seconds |= {"checking": checked - began, "loading": loaded - checked}

@@ -15,7 +15,15 @@ from dhd.cache.shards import Catalogue
 from dhd.extract.launch import Launch
 from dhd.extract.settings import Settings
 from dhd.manifest.rows import Rows
-from dhd.media.fingerprints import Kind, Source, clip_keys, fingerprint, hash64, look_at
+from dhd.media.fingerprints import (
+    Kind,
+    Source,
+    check_unchanged,
+    clip_keys,
+    fingerprint,
+    hash64,
+    look_at,
+)
 from dhd.media.formats import content_kind
 from dhd.media.pool import DecodePool
 from dhd.media.sampling import error_reason
@@ -99,6 +107,7 @@ class Sources:
 
         def read(path: str) -> None:
             source = new[path]._replace(fingerprint=fingerprint(path, new[path], self.frames))
+            source = check_unchanged(path, source, self.frames)
             earlier = self.known.by_path.get(path)
             if earlier is not None and earlier.fingerprint == source.fingerprint:
                 source = source._replace(duration=earlier.duration)
@@ -120,8 +129,13 @@ class Sources:
         workers = settings.workers or min(self.launch.cores, 1 + len(tasks) // 32)
         with DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=64) as pool:
             for task, answer in pool.answers():
+                try:  # or another video's length would be remembered for this one
+                    source = check_unchanged(task.path, self.by_path[task.path], self.frames)
+                except (OSError, ValueError) as error:
+                    self.unreadable[task.path] = error_reason(error)
+                    continue
                 if isinstance(answer, float):
-                    source = self.by_path[task.path]._replace(duration=answer)
+                    source = source._replace(duration=answer)
                     self.by_path[task.path] = self.unsaved[task.path] = source
                 elif settings.timeline:  # a clip may yet be decoded, or else fails with a reason
                     self.unreadable[task.path] = answer

@@ -74,6 +74,11 @@ def read_frames(
 def _kind(path: str) -> Kind:
     try:
         return content_kind(path, look_at(path, 1).kind)
+    except FileNotFoundError as error:
+        raise DhdError(
+            f"{path} is not there. If it has moved, `dhd extract NEW -o CACHE --add` gives a cache "
+            "the new place of a folder or manifest."
+        ) from error
     except (OSError, ValueError) as error:
         raise _unreadable(path, error_reason(error)) from error
 

@@ -64,6 +64,14 @@ def fingerprint(path: str, source: Source, frames: int) -> int:
         return hash64(parts)
 
 
+def check_unchanged(path: str, source: Source, frames: int) -> Source:
+    """Refuse a file whose content is no longer `source`'s. Returns that with today's times."""
+    now = look_at(path, frames)
+    if now[:3] != source[:3] and fingerprint(path, now, frames) != source.fingerprint:
+        raise DhdError("it changed while it was being extracted")
+    return source._replace(changed=now.changed)
+
+
 def hash_frames(files: list[str]) -> int:
     return hash64([b"frames", *(Path(file).read_bytes() for file in files)])
 

@@ -19,6 +19,7 @@ from PIL.Image import Image
 
 from dhd.base.errors import DhdError
 from dhd.media.decoders import open_video
+from dhd.media.fingerprints import Source, check_unchanged
 from dhd.media.formats import sniff
 from dhd.media.sampling import FrameSlot, MediaFile, error_reason, sample
 
@@ -57,11 +58,15 @@ class DecodeTask:
     resizer: Resizer
     decoder: str
     least_side: int | None = None
+    sources: dict[str, Source] = field(default_factory=dict)
+    """By path, the files as they were when their clips got their keys."""
 
     def run(self, heartbeat: Callable[[], None]) -> Iterator[DecodedFrames]:
         message, since = DecodedFrames(), time.process_time()
         for file in self.files:
+            source, checked = self.sources.get(file.path), len(message.pixels)
             try:
+                source = source and check_unchanged(file.path, source, self.frames)
                 for image, uses in sample(
                     file,
                     self.frames,
@@ -76,10 +81,17 @@ class DecodeTask:
                     message.pixels.append(self.resizer.apply(image).tobytes())
                     message.uses.append(uses)
                     if len(self.files) == 1 and sum(map(len, message.uses)) >= _FRAMES_PER_MESSAGE:
+                        source = source and check_unchanged(file.path, source, self.frames)
                         message.cpu_seconds = time.process_time() - since
                         yield message
                         message, since = DecodedFrames(), since + message.cpu_seconds
             except Exception as error:  # decoders raise anything, and it must cost only this file
+                message.failures.update((clip.key, error_reason(error)) for clip in file.clips)
+            try:  # no frame leaves before its file is seen to be the one that the keys are of
+                if source:
+                    check_unchanged(file.path, source, self.frames)
+            except (OSError, ValueError) as error:
+                del message.pixels[checked:], message.uses[checked:]
                 message.failures.update((clip.key, error_reason(error)) for clip in file.clips)
             heartbeat()
         message.cpu_seconds = time.process_time() - since

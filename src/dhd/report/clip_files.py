@@ -11,6 +11,7 @@ import av
 from dhd.base.errors import DhdError
 from dhd.base.files import WriteError, refuse_overwrite, write_text
 from dhd.base.progress import log, progress
+from dhd.cache.reader import FeatureCache
 from dhd.manifest.table import write_table
 from dhd.media.export import export_clip
 from dhd.media.sampling import error_reason
@@ -21,7 +22,7 @@ from dhd.search.results import Hit
 _EVENT_COLUMNS = ("path", "start", "end", "condition", "object", "score", "seen")
 
 
-def export_hits(folder: Path, hits: Sequence[Hit]) -> None:
+def export_hits(folder: Path, cache: FeatureCache, hits: Sequence[Hit]) -> None:
     """An MP4 file for each hit, named by its rank, file and start. Goes on past bad media."""
     outputs = [folder / _file_name(hit, rank, len(hits)) for rank, hit in enumerate(hits, 1)]
     refuse_overwrite(outputs, [Path(path) for path in {hit.path for hit in hits}])
@@ -32,11 +33,12 @@ def export_hits(folder: Path, hits: Sequence[Hit]) -> None:
         for hit, output in zip(hits, outputs, strict=True):
             start, end = (math.nan if time is None else time for time in (hit.start, hit.end))
             try:
+                cache.check_media(hit.row)
                 export_clip(hit.path, start, end, output)
             except WriteError:
                 raise
             except (DhdError, OSError, av.FFmpegError) as error:
-                reason = error_reason(error)
+                reason = str(error) if isinstance(error, DhdError) else error_reason(error)
                 faults.append(reason if hit.path in reason else f"{hit.path}: {reason}")
             advance(1)
     if faults:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dhd.api.run import Run
+from dhd.base.errors import DhdError
 from dhd.base.files import refuse_overwrite, write_text
 from dhd.base.progress import log, progress
-from dhd.media.thumbnails import frame_strip
+from dhd.cache.reader import FeatureCache
+from dhd.media.thumbnails import Strip, frame_strip
 from dhd.predict.results import PREDICTION_HEADER, Explanation, Prediction, prediction_cells
 from dhd.report.outputs import check_not_input
 from dhd.report.overlays import overlays
@@ -19,7 +21,11 @@ MOST_CLIPS = 500
 
 
 def write_hits(
-    path: Path, run: TrainedRun | Path, request: SearchRequest, hits: Sequence[Hit]
+    path: Path,
+    run: TrainedRun | Path,
+    cache: FeatureCache,
+    request: SearchRequest,
+    hits: Sequence[Hit],
 ) -> None:
     """`run` is the run that ranked the hits, or the cache that was searched without one."""
     places = [Place(hit.path, hit.start, hit.end, hit.row) for hit in hits]
@@ -30,18 +36,21 @@ def write_hits(
     filters = [f"{column} is {' or '.join(values)}" for column, values in where.items()]
     note = f" Only rows whose {' and '.join(filters)}." if filters else ""
     title = f"Search: {words or f'clips like {example}'}"
-    _write(path, title, run, note, places, leads, [()] * len(hits))
+    _write(path, title, run, [cache], note, places, leads, [()] * len(hits))
 
 
 def write_predictions(
     path: Path,
     run: Run,
+    caches: Sequence[str | Path | None],
     places: Sequence[Place],
     answers: Sequence[Sequence[Prediction]],
     explanations: Sequence[Sequence[Explanation]] = (),
 ) -> None:
+    """`caches` are those that the places' rows are of. None is the run's own."""
+    opened = list(map(run.open_footage, caches))
     leads = [f"{best.condition} {best.object}" for best, *_ in answers]
-    _write(path, "Predictions", run, "", places, leads, answers, explanations)
+    _write(path, "Predictions", run, opened, "", places, leads, answers, explanations)
 
 
 def explain_places(
@@ -77,10 +86,22 @@ def explain_places(
     return explained
 
 
+def _media_fault(caches: Sequence[FeatureCache], place: Place) -> str:
+    """Why a cached place's file cannot show it, if it cannot."""
+    try:
+        for cache in caches:
+            if (row := place.row) is not None and cache.rows.path[row : row + 1] == [place.path]:
+                cache.check_media(row)
+    except DhdError as error:
+        return str(error)
+    return ""
+
+
 def _write(
     path: Path,
     title: str,
     run: TrainedRun | Path,
+    caches: Sequence[FeatureCache],
     note: str,
     places: Sequence[Place],
     leads: Sequence[str],
@@ -96,9 +117,12 @@ def _write(
     with progress("Reading frames", min(len(places), MOST_CLIPS)) as advance:
         for place, lead, answer in zip(places[:MOST_CLIPS], leads, answers, strict=False):
             clip, maps = (place.path, place.start, place.end), []
-            if explanations and isinstance(run, TrainedRun):
+            fault = _media_fault(caches, place)
+            strip = Strip(Path(place.path).name, fault=fault) if fault else frame_strip(*clip)
+            is_replaced = fault and Path(place.path).exists()
+            if explanations and isinstance(run, TrainedRun) and not is_replaced:
                 maps = overlays(*clip, run.identity, explanations[len(cards)])
-            cards.append((place, frame_strip(*clip), lead, answer, maps))
+            cards.append((place, strip, lead, answer, maps))
             advance(1)
     page = render(
         "clips.html",

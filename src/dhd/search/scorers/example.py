@@ -28,7 +28,7 @@ class Example(Cosine):
     def __init__(self, context: Context, request: SearchRequest) -> None:
         super().__init__(context, request)
         self._example = _example(context, request)
-        (self.vector,) = context.vectors.embed(_features(context, self._example).cpu())
+        (self.vector,) = context.vectors.embed(_features(context, request).cpu())
 
     @property
     def seconds(self) -> float:
@@ -45,7 +45,7 @@ class ExampleByHead(Scorer):
 
     def __init__(self, context: Context, request: SearchRequest) -> None:
         super().__init__(context, request)
-        self._features = _features(context, _example(context, request))
+        self._features = _features(context, request)
         self._vector: Tensor | None = None
 
     def scores(self, features: Tensor) -> Tensor:
@@ -83,12 +83,14 @@ def _example(context: Context, request: SearchRequest) -> Input:
     return like, request.start, request.end
 
 
-def _features(context: Context, like: Input) -> Tensor:
+def _features(context: Context, request: SearchRequest) -> Tensor:
     """(1, T, D). A clip that the cache holds needs neither its file nor an encoder."""
-    cache = context.cache
+    cache, like = context.cache, _example(context, request)
     if not is_row(like):
         path, start, end = as_clip(like, must_exist=False)
         rows = context.clips.rows_of_file(path)
+        if len(rows) and request.like_row is None and cache.has_changed(int(rows[0])):
+            rows = rows[:0]
         times = np.array([start]), np.array([end])
         if cache.timeline is not None and len(rows):
             check_times(path, start, end)
