@@ -57,17 +57,19 @@ class VectorColumn:
     def __init__(self, stored: StoredIndex, name: str, device: torch.device) -> None:
         self._stored, self._name, self._device = stored, name, device
 
-    def blocks(self, entries: Ids, size: int = 16 * _BLOCK) -> Iterator[Tensor]:
-        """The stored vectors of sorted entries."""
-        for first in range(0, len(entries), size):
-            part = entries[first : first + size]
+    def blocks(self, entries: Ids, *, once: bool = False) -> Iterator[Tensor]:
+        """The stored vectors of sorted entries. Those that are read `once` leave memory again."""
+        for first in range(0, len(entries), _BLOCK):
+            part = entries[first : first + _BLOCK]
             yield torch.from_numpy(self._stored.take(self._name, part)).float()
+            if once:
+                self._stored.release()
 
     @cached_property
     def gpu(self) -> "GpuIndex":
         from dhd.search.index.faiss_index import GpuIndex
 
-        return GpuIndex(self.blocks(np.arange(len(self._stored))), self._device)
+        return GpuIndex(self.blocks(np.arange(len(self._stored)), once=True), self._device)
 
     @cached_property
     def faiss(self) -> "VectorIndex | None":
@@ -126,6 +128,6 @@ class Lookup(NamedTuple):
         check_scores(query.abs())
         entries = self.shortlist(name, query := query.cpu(), 2 * count)
         entries = np.flatnonzero(self.ids >= 0) if entries is None else entries
-        products = [block @ query for block in self.columns[name].blocks(entries, _BLOCK)]
+        products = [block @ query for block in self.columns[name].blocks(entries)]
         best = Candidates(entries, torch.cat([torch.empty(0), *products]).numpy()).best(count)
         return Candidates(self.ids[best.ids], best.scores)

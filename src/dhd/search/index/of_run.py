@@ -167,13 +167,13 @@ class RunIndex(base.Index):
         elif faiss is None or total > base.MAX_GROWTH * trained_size:
             rng = np.random.default_rng(0)
             chosen = np.sort(rng.choice(total, min(total, _SAMPLE_SIZE), replace=False))
-            queries = sample = torch.cat(list(column.blocks(chosen)))[rng.permutation(len(chosen))]
+            queries = sample = torch.cat(list(column.blocks(chosen, once=True)))[rng.permutation(len(chosen))]
             if name == "words":
                 sides = self._trained.vocab.word_vectors()
                 queries = torch.cat([side / len(side) ** 0.5 for side in sides]).cpu()
             faiss, trained_size = VectorIndex.trained(sample, queries, total, self._device), total
         with progress("Filling the FAISS index", total - len(faiss)) as advance:
-            for block in column.blocks(np.arange(len(faiss), total)):
+            for block in column.blocks(np.arange(len(faiss), total), once=True):
                 faiss.add(block)
                 advance(len(block))
         return faiss.arrays(name, trained_size)

@@ -5,6 +5,7 @@ an update writes new ones, replaces index.json and then removes those that it no
 """
 
 import json
+import mmap
 import re
 import shutil
 import uuid
@@ -23,7 +24,7 @@ from dhd.base.files import read_versioned_json, replacing, write_json
 
 FORMAT_VERSION = 1
 DESCRIPTION = "index.json"
-SEGMENT_BYTES = 256 << 20
+SEGMENT_BYTES = 128 << 20
 
 Columns = dict[str, NDArray[Any]]
 Files = dict[str, dict[str, Any]]
@@ -133,6 +134,11 @@ class StoredIndex:
         name = f"{column}_made_for"
         return int(self.shared(name)[0]) if self.has(name) else 0
 
+    def release(self) -> None:
+        """Give back the memory of what was read, which would else grow to the index's size."""
+        for array in self._arrays.values():
+            _release(array)
+
     def verify(self) -> None:
         for file in _files(self.description):
             self._array(file)
@@ -167,6 +173,7 @@ class StoredIndex:
             if not is_plain or crc32(array.data) != file["crc32"]:
                 raise DamagedIndexError(self.folder / file["name"])
             self._verified.add(file["name"])
+            _release(array)
         return array
 
     def _map(self, file: dict[str, Any]) -> NDArray[Any]:
@@ -210,6 +217,11 @@ class IndexWriter:
             if _FILE_NAME.search(path.name) and path.name not in listed:
                 with suppress(OSError):  # Windows keeps a file that a search has mapped
                     path.unlink()
+
+
+def _release(array: NDArray[Any]) -> None:
+    if hasattr(mmap, "MADV_DONTNEED"):  # Windows trims mapped files by itself
+        array.base._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
 
 
 def size_of(columns: Columns) -> int:
