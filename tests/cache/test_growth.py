@@ -45,7 +45,8 @@ def killed_at(step):
 
     def guarded(function):
         def call(*arguments, **options):
-            if next(changes) >= step:
+            # A killed process's locks end with it, but this process lives on.
+            if ".lock" not in arguments[0].name and next(changes) >= step:
                 raise Killed
             return function(*arguments, **options)
 
