@@ -50,10 +50,11 @@ def test_replies_about_a_timeline(cli, run, timeline, media, file):
             "search", timeline, *like
         )
         assert "needs a trained run" in client.json("/api/predict?row=0", status=400)["error"]
-        start, end, _ = max(
+        start, end, score = max(
             client.json("/page/videos/1/scores?text=peel+lemon"), key=lambda p: p[2]
         )
-        assert 10 <= start < end <= 14
+        (hit,) = client.json("/api/search?text=peel+lemon&where=path=b.avi&top=1")
+        assert start < 12 < end and score == pytest.approx(hit["score"], abs=1e-4)
     with serving(run, cache=timeline, labels=file) as client:
         spans = printed("predict", run, "--cache", timeline, "--min-score=-inf", "--length", 4)
         assert client.json("/api/predict?timeline=true&min-score=-inf&length=4") == spans != []

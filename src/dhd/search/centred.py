@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from dhd.base.checkpoints import checkpoint
 from dhd.base.errors import DhdError
 from dhd.base.progress import progress
 from dhd.cache.reader import FeatureCache
@@ -94,6 +95,7 @@ class CentredVectors:
         frames = cache.identity.frames if cache.timeline is None else 1
         size = max(1, _VALUES_AT_ONCE // (frames * cache.identity.dim))
         for first in range(0, len(ids), size):
+            checkpoint()
             yield torch.from_numpy(read(ids[first : first + size])).float()
 
     def _checked(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:

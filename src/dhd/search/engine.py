@@ -63,17 +63,16 @@ class Engine:
 
     @torch.inference_mode()
     def scores_along(self, scorer: Scorer, rows: Ids) -> list[tuple[Place, float]]:
-        """The scores of the clips `rows` of one video or, in a timeline, of its windows."""
-        corpus, ids = Corpus(self.clips), rows
-        if (timeline := self.cache.timeline) is not None:
-            video, seconds = self.cache.videos[rows[0]], scorer.request.length or scorer.seconds
-            # Steps need no whole action, so shorter windows can show a moment's ends.
-            length = timeline.steps_in(seconds / 4 if scorer.is_stepwise else seconds)
-            stride = max(length // 4, int(timeline.counts[video]) // _MOST_POINTS)
-            corpus = Windows(self.clips, length, stride)
-            ids = corpus.ids(self.clips.select().only(video))
-        scores = dict(zip(*(part.tolist() for part in scorer.scan(corpus, ids)), strict=True))
-        return list(zip(corpus.places(ids), map(scores.__getitem__, ids.tolist()), strict=True))
+        """The scores of the clips `rows` of one video or, in a timeline, of the windows that
+        `find` ranks. Of a long video's, the best in each stretch."""
+        corpus = self._corpus(lambda: scorer.request.length or scorer.seconds, scorer.is_stepwise)
+        if self.cache.timeline is not None:
+            rows = corpus.ids(self.clips.select().only(self.cache.videos[rows[0]]))
+        scores = dict(zip(*(part.tolist() for part in scorer.scan(corpus, rows)), strict=True))
+        stretches = np.array_split(rows, min(len(rows), _MOST_POINTS)) if len(rows) else []
+        best = [max(ids.tolist(), key=scores.__getitem__) for ids in stretches]
+        places = corpus.places(np.array(best, np.int64))
+        return list(zip(places, map(scores.__getitem__, best), strict=True))
 
     @torch.inference_mode()
     def update_index(self, *, rebuild: bool, length: float | None = None) -> IndexSummary:

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dhd.base.checkpoints import checkpoint
 from dhd.base.errors import DhdError
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
@@ -66,6 +67,7 @@ def row_batches(
     """Like `feature_batches`, but names a row whose features were damaged on disk."""
     done = 0
     for features in feature_batches(cache, rows, device):
+        checkpoint()
         finite = features.sum((1, 2)).isfinite()
         if not finite.all():
             row = rows[done + int(finite.int().argmin())]
