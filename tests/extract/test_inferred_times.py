@@ -49,7 +49,8 @@ def test_a_cache_of_version_0_1_still_takes_its_manifest(
 ):
     manifest = kinetics(tmp_path / "data", ["take0.mp4"] * 2, [0, 1])
     with monkeypatch.context() as patch:
-        patch.setattr("dhd.manifest.read_write.choose_time_columns", lambda *_: ("start", "end"))
+        patch.setattr("dhd.manifest.read_write.with_times", lambda table, _: table)
+        patch.setattr("dhd.manifest.read_write.refuse_unread_times", lambda *_: None)
         extract(manifest)
     assert dhd.FeatureCache(tmp_path / "cache").relabelled(manifest).present.all()
     assert "made without the times" in caplog.text

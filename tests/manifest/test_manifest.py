@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from dhd.base.errors import DhdError
-from dhd.manifest.read_write import read_manifest, read_manifest_table, rewrite_manifest
+from dhd.manifest.read_write import read_manifest, read_manifest_table, rewrite_manifest, save_rows
 
 CLEAN = """path,start,end,condition,object,split,domain
 clips/a.mp4,0.5,1.25,pick up,knife,train,Cooking
@@ -37,6 +37,7 @@ SAVED_AS = {
     "decomposed accents": CLEAN.replace("café", "cafe\u0301"),
     "decomposed accents in a path": CLEAN.replace("é.mp4", "e\u0301.mp4"),
     "full-width and invisible letters": CLEAN.replace("open", "\uff4f\uff50en\u200b"),
+    "a separator after one row": CLEAN.replace("Cooking", "Cooking,"),
     "two files joined": CLEAN.replace("Cooking\n", f"Cooking\n{CLEAN.splitlines()[0]}\n"),
 }
 
@@ -178,6 +179,12 @@ def test_only_the_path_is_required(tmp_path):
         (CLEAN.replace("clips/a.mp4", "s3://bucket/a.mp4"), "row 2: .*URL"),
         (CLEAN.replace("clips/a.mp4", "D:\\clips\\a.mp4"), "row 2: .*Windows drive"),
         (CLEAN + "Total,1201,1203.25,,,,\n", "row 4: this is a row of totals"),
+        ("path,verb,noun,split\na,cut egg,train\n", "row 2: 3 cells, but the header has 4"),
+        ("path,verb,noun,room\na,cut,egg,bar\nb,cut egg,bar\n", "row 3: 3 cells"),
+        ("path,start,end,note\na,0,1,\na,1,2,5,\n", "row 3: 5 cells, but the header has 4"),
+        (CLEAN.replace("split", "spilt"), "'spilt', but none named 'split'"),
+        (CLEAN.replace("object", "Nouns"), "'Nouns', but none named 'object'"),
+        (CLEAN.replace("knife", "None"), "row 2: .*'none' in single quotes"),
         (CLEAN.encode("cp1252"), "row 3: .*not UTF-8"),
         ("path,noun\na.mp4,dveře\n".encode("cp1250"), "row 2: .*not UTF-8"),
         (CLEAN.encode("utf-16"), "row 1: .*not UTF-8"),
@@ -203,22 +210,55 @@ def test_bad_files_of_other_formats(tmp_path, name, text, message):
         read(tmp_path, text, name)
 
 
+def conditions(tmp_path, *cells, name="m.csv"):
+    lines = (f'{i}.mp4,"{cell.replace(chr(34), chr(34) * 2)}"' for i, cell in enumerate(cells))
+    return read(tmp_path, "\n".join(["path,verb", *lines]), name).condition
+
+
+def test_marks_for_a_missing_value_are_no_labels(tmp_path):
+    marks = ["N/A", "NA", "<NA>", "NaN", "null", "-", "\u2014", "?", "[]", "\\N"]
+    assert conditions(tmp_path, "open", *marks) == ["open"] + [""] * len(marks)
+
+
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    "cell",
     [
-        ("path,verb,noun\na,cut,egg\nb,cut,NA\n", "row 3: the object 'na' counts as a label"),
-        ("path,verb,noun,split\na,cut egg,train\n", "row 2: 3 cells, but the header has 4"),
-        ("path,start,end,note\na,1,2,5,\n", "row 2: 5 cells, but the header has 4"),
-        ("path,spilt\na.mp4,val\n", "'spilt' is not read as 'split'"),
-        ("path,at,end\na.mp4,1,2\n", "no column 'start', so clips start where their files do"),
-        ("path,verb\na,pick up\nb,pick-up\n", "row 3: the conditions 'pick-up' and 'pick up'"),
+        *("open;lift", "pick up | lift", "open, lift", "pick up,lift", "open\nlift", "open/close"),
+        *("['open', 'lift']", "[open]", "('open', 'lift')", '{"choices": ["open", "lift"]}'),
     ],
 )
-def test_likely_mistakes_get_a_warning(tmp_path, caplog, text, warning):
-    read(tmp_path, CLEAN)
-    assert not caplog.text
-    read(tmp_path, text)
-    assert warning in caplog.text
+def test_several_labels_in_a_cell_are_refused(tmp_path, cell):
+    with pytest.raises(DhdError, match=r"row 4: .* is not one label"):
+        conditions(tmp_path, "open", "close", cell)
+
+
+def test_real_labels_keep_their_punctuation(tmp_path):
+    real = ["lifting it, then letting it drop", "[something] hitting [something]", "pan:frying"]
+    real += ["sofa/couch", "sofa", "boots.mid-calf", "salt and pepper", "c++", "c", "-1", "1"]
+    assert conditions(tmp_path, *real) == real
+
+
+def test_quoted_labels_are_read_and_saved_as_they_stand(tmp_path):
+    assert conditions(tmp_path, "'None'", "'nan'", "'a;b'") == ["none", "nan", "a;b"]
+    save_rows(read_manifest(tmp_path / "m.csv"), tmp_path / "copy.csv")
+    assert read_manifest(tmp_path / "copy.csv").condition == ["none", "nan", "a;b"]
+
+
+def test_labels_that_differ_only_in_punctuation_are_one(tmp_path):
+    found = conditions(tmp_path, "open.", "open", "pick-up", "pick up", "pick-up")
+    assert found == ["open", "open", "pick-up", "pick-up", "pick-up"]
+
+
+def test_what_earlier_releases_stored_opens_whole(tmp_path):
+    labels = ["none", "n/a", "open;lift", "pick up", "pick-up"]
+    assert conditions(tmp_path, *labels, name="given_manifest.csv") == labels
+    saved = "path,start,end,condition,In,labelled_at\na,,,none,2,\na,,,open;lift,6,\n"
+    assert read(tmp_path, saved).condition == ["none", "open;lift"]
+
+
+def test_a_last_column_of_notes_may_be_left_out(tmp_path):
+    rows = read(tmp_path, "path,verb,object_id,note\na,cut,7\nb,peel,8,dark\n")
+    assert (rows.condition, rows.extra["note"]) == (["cut", "peel"], ["", "dark"])
 
 
 @pytest.mark.parametrize("names", [("é.mp4", "e\u0301.mp4"), ("e\u0301.mp4", "é.mp4")])

@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dhd.base.errors import DhdError
+from dhd.evaluate.score_matrix import open_scores
 from dhd.manifest.lists import read_pairs, read_words
 from dhd.manifest.table import read_table, write_table
+from dhd.manifest.vocabulary import Vocabulary
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json"])
@@ -76,6 +78,10 @@ def test_pair_lists(tmp_path, text):
         (read_pairs, "\n", "lists no pairs"),
         (read_words, "cup\nplate, bowl\n", "row 2: 2 cells"),
         (read_words, "verb,noun\ncut,cup\n", "several columns of words"),
+        (read_pairs, "condition,object\nred,N/A\n", "row 2"),
+        (read_pairs, "condition,object\nred;old,hat\n", "row 2: .* is not one label"),
+        (read_words, "noun,count\ncup,2\nTotal,2\n", "row 3: this is a row of totals"),
+        (read_words, 'cup\n"tea\ntowel"\n', "row 3: a cell has a line break"),
         (read_words, "", "lists no words"),
     ],
 )
@@ -83,3 +89,15 @@ def test_ambiguous_lists_are_refused(tmp_path, read, text, message):
     (tmp_path / "list.txt").write_text(text)
     with pytest.raises(DhdError, match=message):
         read(tmp_path / "list.txt")
+
+
+def test_a_table_of_scores_is_read_as_a_manifest_is(tmp_path):
+    path, words = tmp_path / "scores.csv", Vocabulary(("cut",), ("egg",))
+    top = "path,start_ms,end_ms,cut egg\na,500,2000,0.5\n"
+    path.write_text(top)
+    with open_scores(path, words) as arrays:
+        assert (arrays["start"][0], arrays["end"][0]) == (0.5, 2)
+    for row, message in (("Total,,,0.5", "row of totals"), ('b,0,1,"1,500"', "one decimal mark")):
+        path.write_text(top + row)
+        with pytest.raises(DhdError, match=f"row 3: .*{message}"), open_scores(path, words):
+            pass

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from dhd.base.errors import DhdError
-from dhd.manifest.read_write import read_manifest
+from dhd.manifest.label_file import Change, LabelFile
+from dhd.manifest.labels import Label
+from dhd.manifest.read_write import read_manifest, read_manifest_table, rewrite_manifest
 
 
 def read(tmp_path, columns, cells="1.5,00:04"):
@@ -30,6 +32,11 @@ def read(tmp_path, columns, cells="1.5,00:04"):
         "start,finish",
         "onset,offset",
         "time_from,time_to",
+        "In,Out",
+        "In Point,Out Point",
+        "time_in,time_out",
+        "Source In,Source Out",
+        "start (min:sec),end (min:sec)",
     ],
 )
 def test_a_pair_in_seconds_cuts_clips(tmp_path, caplog, columns):
@@ -37,32 +44,98 @@ def test_a_pair_in_seconds_cuts_clips(tmp_path, caplog, columns):
     assert (rows.start[0], rows.end[0], caplog.text) == (1.5, 4, "")
 
 
+def read_two(tmp_path, columns, first, second, name="a.mp4"):
+    """Two differently labelled rows of one file."""
+    text = f"path,verb,noun,{columns}\n{name},open,jar,{first}\n{name},close,jar,{second}\n"
+    (tmp_path / "m.csv").write_text(text)
+    return read_manifest(tmp_path / "m.csv")
+
+
+def spans(rows):
+    return list(zip(rows.start.tolist(), rows.end.tolist(), strict=True))
+
+
+CONVERTED = [
+    ("start_ms,end_ms", "3000,6000", "12000,15600"),
+    ("startms,endms", "3000,6000", "12000,15600"),
+    ("Begin Time - msec,End Time - msec", "3000,6000", "12000,15600"),
+    ("clip_start (min),clip_end (min)", "0.05,0.1", "0:12,0.26"),
+    ("start_frame,stop_frame,FPS", "75,150,25", "600,780,50"),
+    ("start,duration", "3,3", "12,3.6"),
+    ("Onset (s),Duration (s)", "3,3", "12,3.6"),
+    ("clip_start,length", "0:03,3", "0:12,3.6"),
+    ("onset_ms,duration_ms", "3000,3000", "12000,3600"),
+    ("In,Out,duration", "3,6,60", "12,15.6,60"),
+    ("start_time,end_time,start_sec,end_sec", "0:03,0:06,3,6", "0:12,0:15.6,12,15.6"),
+    ("Begin - hh:mm:ss.ms,Begin - ss.msec,End - ss.msec", "0:00:03,3,6", "0:00:12,12,15.6"),
+    ("frame_start,frame_end,t_start,t_end,fps", "1,2,3,6,25", "3,4,12,15.6,25"),
+    ("clip_start,clip_end,start,end", "1,2,3,6", "3,4,12,15.6"),
+]
+
+
+@pytest.mark.parametrize("table", CONVERTED, ids=lambda table: table[0])
+def test_times_in_other_forms_cut_clips_and_survive_saving(tmp_path, caplog, table):
+    rows, expected = read_two(tmp_path, *table), [(3, 6), (12, 15.6)]
+    assert (spans(rows), caplog.text) == (expected, "")
+    rewrite_manifest(read_manifest_table(tmp_path / "m.csv"), tmp_path / "o.jsonl", {})
+    assert spans(read_manifest(tmp_path / "o.jsonl")) == expected
+    new = Label(rows.path[0], 20, 21.5, "lift", "jar")
+    LabelFile(tmp_path / "m.csv", rows).save([Change(new, None)])
+    assert spans(read_manifest(tmp_path / "m.csv")) == [*expected, (20, 21.5)]
+
+
 @pytest.mark.parametrize(
-    ("columns", "cells"),
+    ("columns", "first", "second"),
     [
-        ("start_frame,end_frame", "30,60"),
-        ("frameStart,frameEnd", "30,60"),
-        ("startms,endms", "30,60"),
-        ("ms_start,ms_end", "30,60"),
-        ("clip_start (min),clip_end (min)", "1,2"),
-        ("trial_start,trial_end", "2024-03-05 10:00,2024-03-05 11:00"),
-        ("clip_start,length", "1,2"),
-        ("shift_start,shift_end", "22:00,06:00"),
+        ("start_frame,end_frame", "30,60", "90,120"),
+        ("In,Out", "00:00:02:00,00:00:04:00", "00:00:06:00,00:00:08:15"),
+        ("In,Out", "4,2", "8,6"),
+        ("timestamp", "0:02 - 0:04", "0:06 - 0:08"),
+        ("part", "2s to 4s", "6s to 8s"),
+        ("segment", '"[2, 4]"', '"[6, 8]"'),
+        ("Anfang,Dauer", "2,2", "6,2"),
+        ("t0,t1", "2,4", "6,8"),
+        ("frame_id", "50", "150"),
+        ("start", "2", "6"),
+        ("strat,end", "2,4", "6,8"),
+        ("start_ms,duration", "2000,2", "6000,2"),
+        ("In,Out,start,end", "2,4,,", "6,8,,"),
+        ("clip_start,clip_end,videoStart,videoEnd", "1,2,3,4", "5,6,7,8"),
+        ("start_min,start_sec,end_min,end_sec", "1,2,1,4", "2,6,2,8"),
     ],
 )
-def test_other_units_cut_nothing_and_get_a_warning(tmp_path, caplog, columns, cells):
-    rows = read(tmp_path, columns, cells)
+def test_times_that_cannot_cut_are_refused_by_name(tmp_path, columns, first, second):
+    with pytest.raises(DhdError, match=f"'{columns.split(',')[0]}'"):
+        read_two(tmp_path, columns, first, second)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"), [("start_frame,end_frame", "30,60"), ("span", "2-4"), ("at,end", "1,2")]
+)
+def test_unread_times_are_refused_with_one_row_a_file_too(tmp_path, columns, cells):
+    with pytest.raises(DhdError, match="may hold times"):
+        read(tmp_path, columns, cells)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ("note", "slow", "take 2"),
+        ("verb_class,annotator,confidence,id", "3,1,0.9,1", "4,2,0.8,2"),
+        ("duration,recorded", "9.5,2024-03-05", "9.5,2024-03-06"),
+        ("start,end,start_frame,end_frame", ",,30,60", ",,30,60"),
+        ("start_frame,time", "30,0:02", "60,0:04", "a.JPG"),
+    ],
+)
+def test_whole_clips_and_images_may_have_several_labels(tmp_path, table):
+    rows = read_two(tmp_path, *table)
+    assert rows.condition == ["open", "close"]
     assert np.isnan([rows.start, rows.end]).all()
-    assert f"{columns.split(',')[0]!r} does not cut clips" in caplog.text
 
 
-def test_two_pairs(tmp_path, caplog):
-    with pytest.raises(DhdError, match=r"several pairs of times.*'clip_start'.*'videoStart'"):
-        read(tmp_path, "clip_start,clip_end,videoStart,videoEnd", "1,2,3,4")
-    assert read(tmp_path, "frame_start,frame_end,t_start,t_end", "1,2,3,4").start[0] == 3
-    assert not caplog.text
-    assert read(tmp_path, "clip_start,clip_end,start,end", "1,2,3,4").start[0] == 3
-    assert "'clip_start' does not cut clips; only 'start' and 'end' do" in caplog.text
+def test_milliseconds_that_may_be_thousands_are_refused(tmp_path):
+    with pytest.raises(DhdError, match=r"could be 2\.500 or 2500 milliseconds"):
+        read(tmp_path, "start_ms,end_ms", "2.500,4.000")
 
 
 def test_a_bad_cell_among_times_is_an_error(tmp_path):

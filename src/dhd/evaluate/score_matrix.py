@@ -13,9 +13,11 @@ from torch import Tensor
 from dhd.base.errors import DhdError, some
 from dhd.extract.imported.arrays import SUFFIXES, Array, open_arrays
 from dhd.manifest.lists import CONDITION_NAMES, OBJECT_NAMES
+from dhd.manifest.mistakes import refuse_totals
 from dhd.manifest.rows import normalize_label
 from dhd.manifest.table import TIME_COLUMNS, read_table
-from dhd.manifest.times import read_times
+from dhd.manifest.time_columns import clip_times, with_times
+from dhd.manifest.times import decimal_mark
 from dhd.manifest.vocabulary import Vocabulary
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
@@ -99,9 +101,13 @@ def _table(path: Path, words: Vocabulary | None) -> Mapping[str, Array]:
             f"{path} needs a row for each sample, and a column for each pair with a header such as "
             f"{spellings[0]!r}."
         )
+    refuse_totals(table)
+    mark = decimal_mark([cell for name in columns for cell in table.column(name)], table.separator)
     scores = np.empty((len(table), len(columns)))
     for place, name in enumerate(columns):
         for row, cell in enumerate(table.column(name)):
+            if ("." if mark == "," else ",") in cell:  # 1,500 beside 0.5
+                raise table.error(row, f"{cell!r} under {name!r}: use one decimal mark throughout.")
             try:
                 scores[row, place] = float(cell.replace(",", ".").replace("\u2212", "-"))
             except ValueError:
@@ -116,8 +122,9 @@ def _table(path: Path, words: Vocabulary | None) -> Mapping[str, Array]:
         cells = arrays.get(name, ())
         if len(cells) and all(map(str.isdecimal, cells)) and not set(cells) <= set(known_words):
             arrays[name] = np.array(cells, np.int64)  # indexes
-    times = [name for name in TIME_COLUMNS if table.find(name)]
-    return arrays | dict(zip(times, read_times(table, times), strict=True))
+    table = with_times(table, {found: n for n in TIME_COLUMNS if (found := table.find(n))})
+    times = zip(TIME_COLUMNS, table.time_columns, clip_times(table), strict=True)
+    return arrays | {name: t for name, own, t in times if table.converted_from or table.find(own)}
 
 
 def _zipped_arrays(path: Path, stack: ExitStack) -> Mapping[str, Array]:

@@ -1,9 +1,12 @@
 """Read files that list words or (condition, object) pairs."""
 
 import csv
+import re
 from pathlib import Path
 
 from dhd.base.errors import DhdError, some
+from dhd.manifest.label_cells import read_label, spelled_alike
+from dhd.manifest.mistakes import refuse_totals
 from dhd.manifest.rows import normalize_label
 from dhd.manifest.table import WORKBOOK_SUFFIXES, read_table, read_text, unescape_formula
 
@@ -23,19 +26,31 @@ def read_words(path: Path | str) -> list[str]:
         names = [name for name in rows[header][1] if normalize_label(name) in _WORD_HEADERS]
         if len(names) > 1:
             raise DhdError(f"{path} has several columns of words: {some(names)}. Keep one.")
-        words = read_table(path, rows[header][1]).column(names[0])
+        table = read_table(path, rows[header][1])
+        refuse_totals(table)
+        listed = list(zip(table.lines, table.column(names[0]), strict=True))
     else:
         rows = rows if header is None else rows[header + 1 :]
         for line, cells in rows:
+            if cells[0].count('"') == 1 and re.search(r'[^\W\d]"$', cells[0]):
+                raise DhdError(f"{path}, row {line}: a cell has a line break in it. Remove it.")
             if len(cells) > 1:
                 raise DhdError(
                     f"{path}, row {line}: {len(cells)} cells. Write one word or phrase a line, "
                     "in quotes if it contains a comma."
                 )
-        words = [cells[0] for _, cells in rows]
+        listed = [(line, cells[0]) for line, cells in rows]
+    words = [_word(path, line, cell) for line, cell in listed]
     if not any(words):
         raise DhdError(f"{path} lists no words. Write one word or phrase a line.")
-    return list(dict.fromkeys(filter(None, map(normalize_label, words))))
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def _word(path: Path, line: int, cell: str) -> str:
+    try:  # nothing is listed to say that it is missing, so "none" is a word here
+        return "none" if normalize_label(cell) == "none" else read_label(cell)
+    except ValueError as error:
+        raise DhdError(f"{path}, row {line}: {cell[:80]!r} {error}") from None
 
 
 def _word_header(rows: list[tuple[int, list[str]]]) -> int | None:
@@ -56,7 +71,12 @@ def read_pairs(path: Path | str) -> list[tuple[str, str]]:
     path = Path(path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _has_header(path):
         table = read_table(path, CONDITION_NAMES + OBJECT_NAMES)
-        both = zip(table.column(*CONDITION_NAMES), table.column(*OBJECT_NAMES), strict=True)
+        refuse_totals(table)
+        columns = (
+            spelled_alike([_word(path, *cell) for cell in zip(table.lines, cells, strict=True)])
+            for cells in (table.column(*CONDITION_NAMES), table.column(*OBJECT_NAMES))
+        )
+        both = zip(*columns, strict=True)
         rows = [(line, list(pair)) for line, pair in zip(table.lines, both, strict=True)]
     else:
         rows = [
@@ -65,6 +85,7 @@ def read_pairs(path: Path | str) -> list[tuple[str, str]]:
         ]
         if rows and _is_header(rows[0][1]):
             rows = rows[1:]
+        rows = [(line, [_word(path, line, cell) for cell in cells]) for line, cells in rows]
     pairs = []
     for line, cells in rows:
         if len(cells) != 2 or not all(cells):
@@ -72,7 +93,7 @@ def read_pairs(path: Path | str) -> list[tuple[str, str]]:
                 f"{path}, row {line}: {' '.join(cells)[:80]!r} is not one condition and one "
                 "object. Write 'condition,object' on each line, under a header of those names."
             )
-        pairs.append((normalize_label(cells[0]), normalize_label(cells[1])))
+        pairs.append((cells[0], cells[1]))
     if not pairs:
         raise DhdError(f"{path} lists no pairs. Write 'condition,object' on each line.")
     return list(dict.fromkeys(pairs))

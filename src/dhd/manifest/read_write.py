@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,13 +13,15 @@ from dhd.base.errors import DhdError, did_you_mean, some
 from dhd.base.progress import log
 from dhd.manifest.in_memory import ManifestSource, table_in_memory
 from dhd.manifest.json_text import JsonText
+from dhd.manifest.label_cells import label_cells, read_label, spelled_alike, unquoted
 from dhd.manifest.lists import CONDITION_NAMES, OBJECT_NAMES
+from dhd.manifest.mistakes import refuse_misnamed_columns, refuse_totals
 from dhd.manifest.paths import NOT_LOCAL, absolute_path, as_on_disk, folder_of, path_cell, portable
 from dhd.manifest.rows import SPLITS, Rows, normalize_label
-from dhd.manifest.table import Table, read_table, unmark_formula, write_table
-from dhd.manifest.time_columns import choose_time_columns
+from dhd.manifest.table import TIME_COLUMNS, Table, read_table, unmark_formula, write_table
+from dhd.manifest.time_columns import clip_times, with_times
 from dhd.manifest.times import read_times
-from dhd.manifest.warnings import refuse_totals, warn_of_odd_labels, warn_of_unread_columns
+from dhd.manifest.unread_times import refuse_unread_times
 
 PAIR_LISTS = "pair_lists"
 """The column that names the table of a data set's own pair lists.
@@ -28,6 +29,9 @@ PAIR_LISTS = "pair_lists"
 A copy of the manifest thus keeps its lists, and a command that changes labels or splits discards
 them by dropping the column.
 """
+
+STORED_MANIFEST = "given_manifest.csv"
+"""A run's copy of a manifest that was given in memory. Its labels are read as they stand."""
 
 CAPTION_NAMES = ("text", "narration", "narration_text", "caption", "sentence", "description")
 """The columns that `dhd data label` reads. To other commands they are ordinary columns."""
@@ -44,8 +48,8 @@ STANDARD_NAMES = {
     PAIR_LISTS: (PAIR_LISTS,),
 }
 HEADER_NAMES = (*CAPTION_NAMES, *(name for names in STANDARD_NAMES.values() for name in names))
+_LABELS = ("condition", "object")
 _MAX_STANDARD_CELL = 131_072
-_SPREADSHEET_ERROR = re.compile(r"#(n/a|name\?|ref!|value!|div/0!|num!|null!|spill!)")
 
 
 def read_manifest(source: ManifestSource) -> Rows:
@@ -62,6 +66,8 @@ def local_rows(table: Table) -> Rows:
                 f"{media} is a URL or a Windows drive path, which this machine cannot open. "
                 "Give the path of a local file, best relative to the manifest.",
             )
+    if not _is_saved_by_dhd(table):
+        refuse_unread_times(table, rows)
     on_disk = {media: as_on_disk(media) for media in set(rows.path) if not media.isascii()}
     return replace(rows, path=[on_disk.get(media, media) for media in rows.path])
 
@@ -79,25 +85,31 @@ def read_manifest_table(
     for standard, aliases in STANDARD_NAMES.items():
         found = [name for name in map(table.find, aliases) if name]
         if len(found) > 1 and not table.find(standard):
+            if standard in TIME_COLUMNS:  # they may be the same times, given twice
+                continue
             raise DhdError(
                 f"{table.source} has the columns {some(found)}, and each could be the {standard}. "
                 f"Rename the right one to {standard!r}."
             )
         if found:
             renamed[found[0]] = standard
-    times = choose_time_columns(table, renamed)
+    table = with_times(table, {old: new for old, new in renamed.items() if new in TIME_COLUMNS})
     columns = {renamed.get(name, name): cells for name, cells in table.columns.items()}
     positions = {renamed.get(name, name): place for name, place in table.positions.items()}
-    table = replace(table, columns=columns, positions=positions, time_columns=times)
+    table = replace(table, columns=columns, positions=positions)
     if needs:
         table.column(*(CAPTION_NAMES if needs == "text" else [needs]))
     elif not table.find("path", "condition", "object", *CAPTION_NAMES):
         table.column("path")
-    if len(table):
-        refuse_totals(table)
-    elif not empty_ok:
+    refuse_totals(table)
+    if not len(table) and not empty_ok:
         raise DhdError(f"{table.source} has a header but no rows. Add a row for each sample.")
-    warn_of_unread_columns(table)
+    refuse_misnamed_columns(table)
+    if table.converted_times is not None and table.grid:
+        # Labels are saved through the grid, and new rows have their times in seconds.
+        for name, times in zip(TIME_COLUMNS, table.converted_times.tolist(), strict=True):
+            for line, time in zip(table.lines, times, strict=True) if name not in columns else ():
+                table.put(table.grid[line - 1], name, "" if math.isnan(time) else f"{time:.6f}")
     return table
 
 
@@ -109,12 +121,13 @@ def rows_of(table: Table, replacing: Sequence[str] = ()) -> Rows:
     if replacing:
         kept = {n: c for n, c in table.columns.items() if n not in (*replacing, PAIR_LISTS)}
         table = replace(table, columns=kept)
-    start, end = read_times(table, table.time_columns)
+    timed_by = table.converted_from or table.time_columns
+    start, end = clip_times(table)
     for index in np.flatnonzero(end <= np.nan_to_num(start))[:1]:
         raise table.error(
             int(index),
             f"the clip ends at {end[index]:g} s, which is not after its start at "
-            f"{np.nan_to_num(start[index]):g} s. Correct {' or '.join(table.time_columns)}.",
+            f"{np.nan_to_num(start[index]):g} s. Correct {' or '.join(timed_by)}.",
         )
     folder = folder_of(table.source)
     rows = Rows(
@@ -123,8 +136,8 @@ def rows_of(table: Table, replacing: Sequence[str] = ()) -> Rows:
         path=_converted(table, "path", lambda cell: absolute_path(cell, folder)),
         start=start,
         end=end,
-        condition=_converted(table, "condition", _label),
-        object=_converted(table, "object", _label),
+        condition=_labels(table, "condition"),
+        object=_labels(table, "object"),
         split=_converted(table, "split", _split),
         id=_converted(table, "id", _text),
         extra={
@@ -134,9 +147,9 @@ def rows_of(table: Table, replacing: Sequence[str] = ()) -> Rows:
             for name in table.columns
             if name not in STANDARD_NAMES
         },
-        inferred_times=tuple(name for name in table.time_columns if name not in STANDARD_NAMES),
+        # A column named start always cuts.
+        inferred_times=() if "start" in timed_by else tuple(n for n in timed_by if n != "end"),
     )
-    warn_of_odd_labels(rows)
     return replace(rows, pairs=_pair_lists(table, rows))
 
 
@@ -172,7 +185,7 @@ def write_manifest(
     """Write `columns`. Pair lists, by split, go to a file beside `path` that the manifest names."""
     if pairs:
         lists = pair_lists_beside(path)
-        listed = [(*pair, split) for split in pairs for pair in pairs[split]]
+        listed = [(*label_cells(pair), split) for split in pairs for pair in pairs[split]]
         write_table(lists, ("condition", "object", "split"), listed, verbatim=True)
         columns = {**columns, PAIR_LISTS: [lists.name] * len(columns["path"])}
     write_table(path, list(columns), zip(*columns.values(), strict=True), verbatim=True)
@@ -184,12 +197,13 @@ def save_rows(rows: Rows, path: Path) -> None:
     columns: dict[str, Sequence[object]] = {
         name: getattr(rows, name) for name in STANDARD_NAMES if name != PAIR_LISTS
     }
+    columns |= {name: label_cells(rows.column(name)) for name in _LABELS}
     for name, times in (("start", rows.start), ("end", rows.end)):
         columns[name] = [None if math.isnan(time) else time for time in times.tolist()]
     write_manifest(path, columns | rows.extra, rows.pairs)
 
 
-def rewrite_manifest(table: Table, path: Path, changes: Mapping[str, Sequence[object]]) -> None:
+def rewrite_manifest(table: Table, path: Path, changes: Mapping[str, Sequence[str]]) -> None:
     """Write `table` with new labels or splits. Its paths lead to the same media from `path`."""
     columns: dict[str, Sequence[object]] = dict(table.columns)
     if columns.pop(PAIR_LISTS, None):
@@ -209,7 +223,7 @@ def rewrite_manifest(table: Table, path: Path, changes: Mapping[str, Sequence[ob
                 for cell, seconds in zip(table.columns[name], times.tolist(), strict=True)
             ]
     for name, cells in changes.items():
-        columns[table.find(name) or name] = cells
+        columns[table.find(name) or name] = label_cells(cells) if name in _LABELS else cells
     write_manifest(path, columns)
 
 
@@ -217,13 +231,28 @@ def _text(cell: str) -> str:
     return unmark_formula(cell.strip())
 
 
-def _label(cell: str) -> str:
-    label = normalize_label(cell)
-    if _SPREADSHEET_ERROR.fullmatch(label):
-        raise ValueError("is a spreadsheet's error. Type the label, or leave the cell empty.")
-    if isinstance(cell, JsonText) and cell.startswith(("[", "{")):
-        raise ValueError("is not one label. Give each row one label, as a string.")
-    return label
+def _is_saved_by_dhd(table: Table) -> bool:
+    """A run's manifest or `dhd serve`'s labels, which must open whichever release wrote them."""
+    return Path(table.source).name == STORED_MANIFEST or "labelled_at" in table.columns
+
+
+def _labels(table: Table, name: str) -> list[str]:
+    if Path(table.source).name == STORED_MANIFEST:
+        return _converted(table, name, unquoted)
+    distinct = set(map(normalize_label, set(table.columns.get(name, ()))))
+
+    def read(cell: str) -> str:
+        try:
+            return read_label(cell, distinct)
+        except ValueError as error:
+            if not _is_saved_by_dhd(table):
+                raise
+            log.warning("%s: the %s %r %s", table.source, name, cell[:80], error)
+            return normalize_label(cell)
+
+    labels = _converted(table, name, read)
+    # A data set's own lists say which labels it has.
+    return labels if PAIR_LISTS in table.columns else spelled_alike(labels)
 
 
 def _split(cell: str) -> str:
@@ -262,10 +291,13 @@ def _pair_lists(table: Table, rows: Rows) -> dict[str, list[tuple[str, str]]]:
     if not path.is_file():
         raise DhdError(f"{table.source} needs its pair lists, {path}. Put that file back, {cure}")
     lists = read_manifest_table(path, needs="split")
+    read = unquoted if _is_saved_by_dhd(table) else read_label
+    for name in _LABELS:
+        lists.column(name)
     listed = dict.fromkeys(
         zip(
-            map(normalize_label, lists.column("condition")),
-            map(normalize_label, lists.column("object")),
+            _converted(lists, "condition", read),
+            _converted(lists, "object", read),
             _converted(lists, "split", _split),
             strict=True,
         )

@@ -10,9 +10,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dhd.base.errors import DhdError, did_you_mean, explained, some
 from dhd.base.files import replacing
-from dhd.base.progress import log
 from dhd.manifest.json_text import JsonText, json_value
 from dhd.manifest.rows import normalize_label
 
@@ -50,6 +52,10 @@ class Table:
     header_index: int = 0
     positions: dict[str, int] = field(default_factory=dict)
     """Where each column is in a row of `grid`."""
+    converted_from: tuple[str, ...] = ()
+    """The columns that give the times, unless they are one start and one end in seconds."""
+    converted_times: NDArray[np.float64] | None = None
+    """(2, rows) the starts and ends that they come to."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -107,7 +113,7 @@ def read_table(path: Path | str, names: Sequence[str], *, verbatim: bool = False
         raise _no_column(str(path), names[0], max(rows[:_HEADER_WITHIN], key=len))
     table = tabulate(str(path), rows, header_index, separator)
     if path.suffix.lower() not in WORKBOOK_SUFFIXES:
-        _warn_of_ragged_rows(table)
+        _refuse_shifted_rows(table, known)
     if not verbatim:
         for cells in table.columns.values():
             cells[:] = map(unescape_formula, cells)
@@ -306,15 +312,31 @@ def tabulate(source: str, rows: list[list[str]], header_index: int, separator: s
     return Table(source, columns, lines, separator, TIME_COLUMNS, rows, header_index, positions)
 
 
-def _warn_of_ragged_rows(table: Table) -> None:
-    """A separator too few or too many moves the cells after it into other columns."""
-    rows, width = table.grid, len(table.grid[table.header_index])
-    if ragged := [line for line in table.lines if len(rows[line - 1]) != width]:
-        log.warning(
-            "%s, row %d: %d cells, but the header has %d (%s such rows). "
-            "Check that each cell is in its column.",
-            *(table.source, ragged[0], len(rows[ragged[0] - 1]), width, f"{len(ragged):,}"),
-        )
+def _refuse_shifted_rows(table: Table, known: Collection[str]) -> None:
+    """A separator too few or too many moves the cells after it into other columns.
+
+    People also leave out a last column of notes, or end a row with a separator.
+    """
+    header, rows = table.grid[table.header_index], [table.grid[n - 1] for n in table.lines]
+    width = max(table.positions.values()) + 1
+    if all(len(row) == len(header) for row in rows):
+        return
+    values = [
+        set(cells) - {""} for cells in zip(*(r for r in rows if len(r) >= width), strict=False)
+    ]
+    may_end_empty = any(len(row) == len(header) and not row[width - 1].strip() for row in rows)
+    for index, row in enumerate(rows):
+        if 1 < (count := len(row)) < width:
+            lacks_known = any(normalize_label(name) in known for name in header[count:])
+            is_shifted = lacks_known or any(row[-1] in later for later in values[count:])
+        else:
+            is_shifted = count > len(header) and may_end_empty
+        if is_shifted:
+            raise table.error(
+                index,
+                f"{count} cells, but the header has {len(header)}. Give the row a cell for each "
+                f"column, empty ones too, and quote cells that contain {table.separator!r}.",
+            )
 
 
 def _parse_json(text: str, path: Path, first_line: int) -> Any:

@@ -1,94 +1,160 @@
-"""Find the two columns that hold a clip's start and end, whatever they are called."""
+"""Find the columns that hold a clip's times, whatever they are called and in whatever unit."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from dataclasses import replace
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError, some
-from dhd.base.progress import log
-from dhd.manifest.table import TIME_COLUMNS, Table
-from dhd.manifest.times import parse_seconds
+from dhd.manifest.table import Table
+from dhd.manifest.times import parse_seconds, read_times
 
-_ENDS_OF = {
-    "start": ("end", "stop", "finish"),
-    "begin": ("end", "stop", "finish"),
-    "beginning": ("end", "ending"),
-    "starting": ("ending",),
-    "onset": ("offset",),
-    "from": ("to", "until"),
-}
-_SECONDS = r"s|sec|second|(hh)?(mm)?ss(ms|msec|f+)"  # the last is a clock's format
-_TIME_WORDS = re.compile(rf"({_SECONDS}|t|time|stamp|hh|mm(?=ss)|at|in)*")
-_SUFFIX = re.compile(rf"({_SECONDS}|t|time|stamp|hh|mm(?=ss)|at|in|of|clip|segment|action|event)*")
-_OTHER_UNIT = re.compile(
-    r"frame|milli|micro|nano|\b([mun]s|[mun]sec|min|minute|hour|day|date|week|month|year|pts|tick"
-    r"|fr|frm|f|idx|index|percent|pct|char|token|line|page|row|x|y)s?(time)?\b"
+_FPS_NAMES = ("fps", "frame_rate", "framerate", "frame rate", "video_fps")
+_ROLE = re.compile(
+    r"(.*)(?:(?P<start>start(?:ing)?|begin(?:ning)?|onset)|(?P<end>end(?:ing)?|stop|finish|offset)"
+    r"|(?P<duration>duration|length|\bdur\b))(.*)"
 )
+# These also name people and places, so they count only beside words for time or footage.
+_VAGUE_ROLE = re.compile(r"(.*?)\b(?:(?P<start>in|from)|(?P<end>out|to|until))(?:\b|(?=point))(.*)")
+_FOOTAGE = re.compile(r"clip|segment|action|event|source|src|")
+_FILLER = re.compile(r"time(stamp|code)?|\b(t|ts|tc|stamp|at|in|of|point|mark)\b")
+_UNITS = {  # the first that a name has counts: `frameStartSec` is in seconds
+    "seconds": r"(hh ?)?(mm ?)?ss( ?(ms|msec|f+))?|(min(ute)?s? )?(s|secs?|seconds?)",
+    "milliseconds": r"ms|msecs?|millis(ec(ond)?s?)?",
+    "microseconds": r"us|usecs?|micros(ec(ond)?s?)?",
+    "nanoseconds": r"ns|nsecs?|nanos(ec(ond)?s?)?",
+    "minutes": r"mins?|minutes?",
+    "frames": r"(frames?|frm|fr|f)( (idx|index|id|no|num|number))?",
+}
+_SECONDS_IN = {"milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9, "minutes": 60}
+_NOT_TIME = re.compile(
+    r"\b(hour|day|date|week|month|year|pts|tick|idx|index|percent|pct|char|token|line|page|row"
+    r"|x|y)s?\b"
+)
+_AGREE_WITHIN = 0.05  # seconds, about a frame
 
 
-def choose_time_columns(table: Table, named: Mapping[str, str]) -> tuple[str, str]:
-    """The columns to read as start and end. Warns of times that go unused.
+class TimeName(NamedTuple):
+    """What a column's name says: `clipStart (ms)` is the start of "clip", in milliseconds."""
 
-    `named` maps the columns that have one of the standard names to it. They take precedence,
-    and are returned under it.
-    """
-    chosen = {column: name for column, name in named.items() if name in TIME_COLUMNS}
-    pairs = dict(_pairs(table))
-    in_seconds = [pair for pair in pairs if pairs[pair]]
-    usable = [pair for pair in in_seconds if chosen.keys() <= set(pair)]
-    if len(usable) == 1:
-        chosen = dict(zip(usable[0], TIME_COLUMNS, strict=True))
-    elif usable and table.find("path"):
-        raise DhdError(
-            f"{table.source} has several pairs of times: {some(usable)}. "
-            "Rename the pair that cuts the clips to 'start' and 'end'."
-        )
-    if len(chosen) == 2:
-        unused = [start for start, _ in in_seconds if start not in chosen]
-    else:
-        unused = [start for start, _ in pairs]
-        unused += [name for name in table.columns if re.search(r"\b(start|end)\b", _words(name))]
-        unused = [name for name in unused if name not in chosen]
-    if unused:
-        log.warning(
-            "%s: the column %r does not cut clips; only %s do.",
-            *(table.source, unused[0]),
-            " and ".join(map(repr, chosen)) if len(chosen) == 2 else "start and end, in seconds,",
-        )
-    start, end = (named.get(name, name) for name in usable[0]) if len(usable) == 1 else TIME_COLUMNS
-    return start, end
+    column: str
+    role: str
+    subject: str
+    unit: str
 
 
-def _pairs(table: Table) -> Iterator[tuple[tuple[str, str], bool]]:
-    """Columns whose names differ only in start and end, and whether they are in seconds."""
-    words = {name: _words(name) for name in table.columns if len(name) <= 60}
-    by_letters = {spaced.replace(" ", ""): name for name, spaced in words.items()}
-    for start, spaced in words.items():
-        for opening, closings in _ENDS_OF.items():
-            prefix, found, suffix = spaced.rpartition(opening)
-            letters = prefix.replace(" ", ""), suffix.replace(" ", "")
-            # "from" and "to" also name people and places.
-            if not found or (opening == "from" and not _TIME_WORDS.fullmatch("".join(letters))):
-                continue
-            for end in filter(None, (by_letters.get(word.join(letters)) for word in closings)):
-                says_seconds = re.search(r"\b(s|secs?|seconds?)\b", suffix)
-                named_so = _SUFFIX.fullmatch(letters[1]) and (
-                    says_seconds or not _OTHER_UNIT.search(prefix)
-                )
-                yield (start, end), bool(named_so) and _holds_times(table, start, end)
+def with_times(table: Table, standard: Mapping[str, str]) -> Table:
+    """`table` with the columns that cut its clips. `standard` maps those named start and end."""
+    names = list(filter(None, map(time_name, table.columns)))
+    _refuse_split_times(table, names)
+    pairs = [(a, b) for a, b in _pairs(table, names) if standard.keys() <= {a.column, b.column}]
+    pairs = [pair for pair in pairs if pair[0].unit != "frames"] or pairs  # the least exact
+    if not pairs:
+        return table
+    pair, *others = sorted(pairs, key=lambda pair: pair[0].unit != "seconds")
+    start, end = (standard.get(name.column, name.column) for name in pair)
+    if pair[0].unit == "seconds" and pair[1].role == "end" and not others:
+        return replace(table, time_columns=(start, end))
+    times = _read_pair(table, *pair)
+    for other in others if table.find("path") else ():
+        if not np.allclose(times, _read_pair(table, *other), 0, _AGREE_WITHIN, equal_nan=True):
+            columns = [name.column for name in dict.fromkeys((*pair, *other))]
+            raise DhdError(
+                f"{table.source} has several pairs of times, which differ: {some(columns)}. Keep "
+                "one pair, or give the clips' times in seconds in columns 'start' and 'end'."
+            )
+    return replace(table, converted_from=(start, end), converted_times=times)
 
 
-def _words(name: str) -> str:
+def clip_times(table: Table) -> list[NDArray[np.float64]]:
+    """The starts and ends, in seconds, of a table from `with_times`."""
+    converted = table.converted_times
+    return read_times(table, table.time_columns) if converted is None else list(converted)
+
+
+def time_name(column: str) -> TimeName | None:
+    words = words_of(column[:60])
+    if not (found := _ROLE.fullmatch(words) or _VAGUE_ROLE.fullmatch(words)):
+        return None
+    role = next(role for role, word in found.groupdict().items() if word)
+    before, after = (_FILLER.sub(" ", part) for part in (found[1], found.groups()[-1]))
+    units = []
+    for unit, pattern in _UNITS.items():
+        (before, n), (after, m) = (re.subn(rf"\b({pattern})\b", "", p) for p in (before, after))
+        units += [unit] * (n + m)
+    subject = "".join((before + after).split())
+    must_be_footage = after.strip() if found.re is _ROLE else subject
+    if not _FOOTAGE.fullmatch(must_be_footage) or _NOT_TIME.search(before):
+        return None
+    return TimeName(column, role, subject, units[0] if units else "seconds")
+
+
+def words_of(name: str) -> str:
     """`clipStart (s)` is "clip start s"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
-def _holds_times(table: Table, start: str, end: str) -> bool:
+def _pairs(table: Table, names: list[TimeName]) -> Iterator[tuple[TimeName, TimeName]]:
+    """Each start with its end or, if it has none, its duration."""
+    for start, last in product(names, names):
+        if start.role != "start" or start.unit != last.unit:
+            continue
+        if last.role == "duration":
+            # Beside an end, a duration may be the whole video's.
+            fits = last.subject in ("", start.subject) and all(n.role != "end" for n in names)
+        else:
+            fits = last.role == "end" and last.subject == start.subject
+        has_unit = start.unit != "frames" or table.find(*_FPS_NAMES)
+        if fits and has_unit and _holds_times(table, start, last):
+            yield start, last
+
+
+def _refuse_split_times(table: Table, names: list[TimeName]) -> None:
+    """Beside `start_min`, `start_sec` may be only the seconds past that minute."""
+    for big, small in product(names, names):
+        is_same_time = (big.role, big.subject) == (small.role, small.subject)
+        if is_same_time and (big.unit, small.unit) == ("minutes", "seconds"):
+            minutes, seconds = (list(map(_seconds, table.column(n.column))) for n in (big, small))
+            if any(m >= 1 and s < 60 for m, s in zip(minutes, seconds, strict=True)):
+                raise DhdError(
+                    f"{table.source} has a time in two parts, {big.column!r} and {small.column!r}. "
+                    "Replace them by one column, of seconds or MM:SS."
+                )
+
+
+def _read_pair(table: Table, start: TimeName, last: TimeName) -> NDArray[np.float64]:
+    """(2, rows) starts and ends in seconds."""
+    names = start.column, last.column
+    times = np.array(read_times(table, names, start.unit))
+    if start.unit != "seconds":
+        is_clock = [[":" in cell for cell in table.columns[name]] for name in names]
+        times *= np.where(
+            is_clock, 1, _SECONDS_IN.get(start.unit) or 1 / _frame_rates(table, times)
+        )
+    if last.role == "duration":
+        times[1] += np.nan_to_num(times[0])
+    return times.round(9)  # so that 0.1 + 0.2 is the very float that 0.3 is
+
+
+def _frame_rates(table: Table, frames: NDArray[np.float64]) -> NDArray[np.float64]:
+    rates = np.array(list(map(_seconds, table.column(*_FPS_NAMES))))
+    for index in np.flatnonzero(~(rates > 0) & ~np.isnan(frames).all(axis=0))[:1]:
+        raise table.error(int(index), "its times are frames. Give its fps as a number, like 29.97.")
+    return np.where(rates > 0, rates, np.nan)
+
+
+def _holds_times(table: Table, start: TimeName, last: TimeName) -> bool:
     """False for dates, words or times that run backwards. A single bad cell is reported later."""
-    filled = filter(any, zip(table.column(start), table.column(end), strict=True))
-    spans = [(_seconds(first), _seconds(last)) for first, last in islice(filled, 20)]
-    return any(not (last <= first or all(map(math.isnan, (first, last)))) for first, last in spans)
+    filled = filter(any, zip(table.column(start.column), table.column(last.column), strict=True))
+    spans = [(_seconds(first), _seconds(second)) for first, second in islice(filled, 20)]
+    return any(
+        not ((b <= a and last.role == "end") or (math.isnan(a) and math.isnan(b))) for a, b in spans
+    )
 
 
 def _seconds(cell: str) -> float:

@@ -13,20 +13,25 @@ _PLAIN = re.compile(r"\+?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,5}):([0-5]?\d(?:[.,]\d+)?)")
 _GROUPED = re.compile(r"([1-9]\d{0,2}(?:([ ,.'])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_DECIMAL_UNITS = ("seconds", "minutes")
 _DECIMAL_MARK = re.compile(r"([.,])\d+$")
 
 
-def read_times(table: Table, names: Sequence[str]) -> list[NDArray[np.float64]]:
-    """Each named column in seconds. An empty cell, or a column that is absent, gives NaN."""
+def read_times(
+    table: Table, names: Sequence[str], unit: str = "seconds"
+) -> list[NDArray[np.float64]]:
+    """Each named column's numbers. An empty cell, or a column that is absent, gives NaN."""
     columns = [table.column_or_blank(name) for name in names]
-    mark = decimal_mark([cell for cells in columns for cell in cells], table.separator)
+    every = [cell for cells in columns for cell in cells]
+    # 2.500 is usual for seconds, but of frames or milliseconds it may well be thousands.
+    mark = decimal_mark(every, table.separator) if unit in _DECIMAL_UNITS else _clear_mark(every)
     times = []
     for name, cells in zip(names, columns, strict=True):
         seconds = np.full(len(cells), np.nan)
         for index, cell in enumerate(cells):
             try:
                 if cell:
-                    seconds[index] = parse_seconds(cell, mark)
+                    seconds[index] = parse_seconds(cell, mark, unit)
             except ValueError as error:
                 raise table.error(index, f"{name} is {cell[:60]!r}, which {error}") from None
         times.append(seconds)
@@ -37,14 +42,16 @@ def decimal_mark(cells: list[str], separator: str) -> str:
     """The mark that the cells use beyond doubt, which settles "1,250". "" if they use both."""
     if not any("," in cell for cell in cells):
         return "."
+    return _clear_mark(cells, default="," if separator == ";" else "")
+
+
+def _clear_mark(cells: list[str], default: str = "") -> str:
     clear = (_DECIMAL_MARK.search(c[-30:]) for c in cells if not _AMBIGUOUS.fullmatch(c))
-    marks = {found[1] for found in clear if found}
-    if not marks and separator == ";":
-        return ","
+    marks = {found[1] for found in clear if found} or {default}
     return marks.pop() if len(marks) == 1 else ""
 
 
-def parse_seconds(cell: str, mark: str = ".") -> float:
+def parse_seconds(cell: str, mark: str = ".", unit: str = "seconds") -> float:
     """`mark` is the decimal mark. Raises ValueError with the rest of a sentence about the cell."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell)
@@ -54,7 +61,7 @@ def parse_seconds(cell: str, mark: str = ".") -> float:
         cell = cell.removesuffix("s").rstrip()
         if (ambiguous := _AMBIGUOUS.fullmatch(cell)) and ambiguous[1] != mark:
             raise ValueError(
-                f"could be {cell.replace(',', '.')} or {cell.replace(ambiguous[1], '')} seconds. "
+                f"could be {cell.replace(',', '.')} or {cell.replace(ambiguous[1], '')} {unit}. "
                 "Use one decimal mark throughout, best a point, and no thousands separator."
             )
         if _PLAIN.fullmatch(cell.replace(",", ".")):
@@ -67,4 +74,4 @@ def parse_seconds(cell: str, mark: str = ".") -> float:
             )
         if grouped := _GROUPED.fullmatch(cell):
             return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
-    raise ValueError("is not a time. Write seconds from 0 up (12.5) or HH:MM:SS.ff, or nothing.")
+    raise ValueError(f"is not a time. Write {unit} from 0 up (12.5) or HH:MM:SS.ff, or nothing.")

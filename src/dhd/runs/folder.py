@@ -21,7 +21,7 @@ from dhd.base.locks import file_lock, file_version
 from dhd.base.progress import log
 from dhd.heads.base import Head, Task
 from dhd.heads.registry import BUILT_IN, head_name
-from dhd.manifest.read_write import save_rows
+from dhd.manifest.read_write import STORED_MANIFEST, save_rows
 from dhd.manifest.rows import Rows
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.digests import json_digest, rows_digest, tensors_digest, weights_digest
@@ -30,7 +30,6 @@ from dhd.runs.schema import IDENTITY, METRICS, by_world, check_schema, record
 
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
-STORED_MANIFEST = "given_manifest.csv"
 _VOCABULARY = "vocabulary.json"
 _HISTORY = "history.json"
 _TASK = "task.safetensors"

@@ -21,8 +21,9 @@ from dhd.base.relocatable_path import find_place
 from dhd.cache.layout import HEADER, last_change
 from dhd.cache.reader import FeatureCache
 from dhd.manifest.label_file import LabelFile
+from dhd.manifest.read_write import STORED_MANIFEST
 from dhd.manifest.rows import Rows
-from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
+from dhd.runs.folder import DESCRIPTION, RunFolder, check_free
 from dhd.search.engine import Engine
 from dhd.search.filters import ClipTable
 from dhd.search.request import SearchRequest

@@ -17,9 +17,10 @@ from dhd.heads.base import Head
 from dhd.heads.checks import PROBE_CLIPS, check_before_training, probe_scores
 from dhd.heads.registry import BUILT_IN, head_name
 from dhd.heads.source import first_edit, head_source
+from dhd.manifest.read_write import STORED_MANIFEST
 from dhd.runs.config import RESOURCE_KEYS, Config, Request, Training, resolve_config
 from dhd.runs.digests import weights_digest
-from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder, check_free
+from dhd.runs.folder import DESCRIPTION, RunFolder, check_free
 from dhd.runs.trained import TrainedRun
 from dhd.train.data import TrainingData
 from dhd.train.loader import BatchLoader
