@@ -59,8 +59,8 @@ def spelled_alike(labels: list[str]) -> list[str]:
     """Give labels that differ only in punctuation ("pick-up", "pick up") their commonest form."""
     counts, commonest, spelling = Counter(labels), dict[str, str](), {}
     for label in sorted(counts, key=lambda label: (-counts[label], len(label), label)):
-        # Before a digit, it is a sign or a decimal mark.
-        bare = " ".join(re.sub(r"[.,;:!_-](?!\d)", " ", label).split())
+        # In front, or before a digit, it may be a sign or a decimal mark.
+        bare = " ".join(re.sub(r"(?<=\w)[.,;:!_-]+(?!\d)", " ", label).split())
         spelling[label] = commonest.setdefault(bare or label, label)
     return [spelling[label] for label in labels]
 

@@ -22,9 +22,10 @@ from dhd.heads.checks import scores_as_before
 from dhd.heads.registry import BUILT_IN, find_head, head_name
 from dhd.heads.source import STORED, first_edit, head_source, stored_class
 from dhd.manifest.prompts import Prompter
+from dhd.manifest.read_write import STORED_MANIFEST
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.config import Training, build_config, config_fields
-from dhd.runs.folder import DESCRIPTION, STORED_MANIFEST, RunFolder
+from dhd.runs.folder import DESCRIPTION, RunFolder
 
 CacheSource = FeatureCache | str | os.PathLike[str]
 
