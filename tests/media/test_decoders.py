@@ -82,6 +82,15 @@ def test_gives_the_upright_frame_on_show(tmp_path, decoder, name):
     assert length <= video_duration(str(path), needed=length) <= length + 0.6
 
 
+@pytest.mark.parametrize("name", ["variable.mp4", "mpeg4.avi"])
+def test_tells_when_the_next_frame_starts(tmp_path, decoder, name):
+    starts = VIDEOS[name].get("times", STEADY)
+    with closing(open_video(str(write_video(tmp_path / name, 60, **VIDEOS[name])), decoder)) as v:
+        for time, following in zip(starts, [*starts[1:], np.inf], strict=True):
+            v.frame_at(time)
+            assert v.next_start() == pytest.approx(following, abs=1e-4)
+
+
 def test_frames_trimmed_off_the_start_do_not_count(tmp_path, decoder):
     path = write_video(tmp_path / "a.mp4", 60, times=STEADY - 0.5)  # as `ffmpeg -ss -c copy` does
     assert numbers_at(path, [0, 0.75, 3.05, 5.45], decoder) == [5, 12, 35, 59]
@@ -227,10 +236,10 @@ def write_colours(path, signal, weights, **tags):
     stripes = planes.astype(np.uint16)[:, None].repeat(16, axis=1).repeat(16, axis=2)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=10, options={"qp": "1"})
-        stream.height, stream.width, stream.pix_fmt = 16, 80, "yuv444p10le"
-        frame = av.VideoFrame(80, 16, "yuv444p10le")
+        stream.height, stream.width, stream.pix_fmt = 16, 16 * len(signal), "yuv444p10le"
+        frame = av.VideoFrame(stream.width, 16, "yuv444p10le")
         for plane, values in zip(frame.planes, stripes, strict=True):
-            plane.update(np.pad(values, ((0, 0), (0, plane.line_size // 2 - 80))))
+            plane.update(np.pad(values, ((0, 0), (0, plane.line_size // 2 - stream.width))))
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
             setattr(frame, name, value)
@@ -274,6 +283,13 @@ def test_a_rare_colour_matrix_gives_way_to_the_nearest(
     tags = {"colorspace": matrix, "color_primaries": primaries}
     path = write_colours(tmp_path / "a.mkv", COLOURS / 255, weights, **tags)
     assert np.abs(stripe_colours(path, decoder) - COLOURS).max() <= 2
+
+
+@pytest.mark.parametrize(("width", "weights"), [(80, (0.299, 0.114)), (1280, (0.2126, 0.0722))])
+def test_without_a_colour_matrix_the_size_decides(tmp_path, decoder, width, weights):
+    colours = np.tile(COLOURS, (width // 80, 1))
+    path = write_colours(tmp_path / "a.mkv", colours / 255, weights)
+    assert np.abs(stripe_colours(path, decoder) - colours).max() <= 2
 
 
 @pytest.mark.parametrize("name", ["a.webp", "a.png"])

@@ -1,5 +1,6 @@
 """The interface of a video decoder. Times count from the start of the file's earliest stream."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -50,6 +51,10 @@ class Video(ABC):
         """The frame on show, or why there is none. Times on one frame get the same object."""
 
     @abstractmethod
+    def next_start(self) -> float:
+        """When the frame after the last one asked for goes on show. Infinite if there is none."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def keyframes(self, start: float) -> Iterator[float]:
@@ -98,6 +103,9 @@ class SequentialVideo(Video):
         if self._upcoming is None and time > self._shown.end + END_TOLERANCE_SECONDS:
             return past_the_end(self._shown.end)
         return self._shown.frame
+
+    def next_start(self) -> float:
+        return math.inf if self._upcoming is None else self._upcoming.start
 
     def close(self) -> None:
         self._playing.close()

@@ -1,5 +1,6 @@
 """Decoding with decord. Import this only in a decode worker: decord can deadlock CUDA."""
 
+import math
 from collections.abc import Callable
 
 import decord
@@ -8,7 +9,7 @@ from PIL import Image
 
 from dhd.base.errors import DhdError
 from dhd.media.decoders.base import Frame, ImageFrame, Video, past_the_end
-from dhd.media.decoders.rgb import HDR_TRANSFERS, usual_matrix
+from dhd.media.decoders.rgb import BT601, HDR_TRANSFERS, UNSPECIFIED, usual_matrix
 from dhd.media.decoders.streams import Stream
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
@@ -54,6 +55,9 @@ class DecordVideo(Video):
             self._number, self._shown = number, ImageFrame(Image.fromarray(frame.asnumpy()))
         return self._shown
 
+    def next_start(self) -> float:
+        return float(next(iter(self._starts[self._number + 1 :]), math.inf))
+
     def close(self) -> None:
         del self._reader
 
@@ -72,7 +76,8 @@ def _seek_hazards(path: str, heartbeat: Callable[[], None]) -> tuple[int, bool]:
             stream.clock_may_jump
             or stream.pixel_aspect() != 1
             or codec.color_trc in HDR_TRANSFERS
-            or usual_matrix(codec.colorspace, codec.color_primaries) != codec.colorspace
+            or usual_matrix(codec)
+            != (BT601 if codec.colorspace == UNSPECIFIED else codec.colorspace)
         ):
             raise NeedsPyAvError
         for packet in stream.packets():

@@ -35,6 +35,9 @@ class PyAvVideo(Video):
     def frame_at(self, time: float) -> Frame | DhdError:
         return self._ask(lambda reader: reader.frame_at(max(time, self.start)))
 
+    def next_start(self) -> float:
+        return self._reader.next_start()
+
     def keyframes(self, start: float) -> Iterator[float]:
         return self._keyframes(start)
 

@@ -11,6 +11,8 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image, ImageFilter
 
+from dhd.media.decoders.streams import Stream
+
 _TURNS = {  # by the signs of a, b, c and d in the display matrix
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
     (0, -1, 1, 0): Image.Transpose.ROTATE_90,
@@ -26,8 +28,9 @@ _ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.
 _PQ, _HLG = 16, 18
 HDR_TRANSFERS = (_PQ, _HLG)
 
-_BT709, _UNSPECIFIED, _BT601, _BT2020 = 1, 2, 6, 9
-_USUAL_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+BT709, UNSPECIFIED, BT601, _BT2020 = 1, 2, 6, 9
+_USUAL_MATRICES = (1, 4, 5, 6, 7, 9)
+_MATRIX_OF_PRIMARIES = {1: BT709, 5: BT601, 6: BT601, 9: _BT2020}
 _DERIVED_FROM_PRIMARIES = (12, 13)
 _LIKE_BT2020 = (10, 11, 14, 15)
 
@@ -45,14 +48,20 @@ _TABLE_SIZE = 52  # a node at every fifth 8-bit value
 class Converter:
     """What one video's frames share. Each scaler is slow to set up for another size."""
 
-    def __init__(self, first: av.VideoFrame, pixel_aspect: float) -> None:
-        self.pixel_aspect, self.turn = pixel_aspect, None
+    def __init__(self, first: av.VideoFrame, stream: Stream) -> None:
+        self._stream, self.turn = stream, None
+        self._first_aspect = stream.codec.sample_aspect_ratio
         self.for_images, self.for_thumbnails = VideoReformatter(), VideoReformatter()
         # Read once: a flag in the bitstream may come with the first frame only.
         if (side_data := first.side_data.get("DISPLAYMATRIX")) is not None:
             matrix = np.frombuffer(bytes(side_data), np.int32)[[0, 1, 3, 4]].astype(float)
             signs = np.rint(matrix / max(np.abs(matrix).max(), 1) * 0.7).astype(int)
             self.turn = _TURNS.get(tuple(signs.tolist()))
+
+    def frame(self, decoded: av.VideoFrame) -> "PyAvFrame":
+        """The header overrules the frames' shape, until that changes, as a broadcast's does."""
+        is_unchanged = self._stream.codec.sample_aspect_ratio == self._first_aspect
+        return PyAvFrame(decoded, self, self._stream.pixel_aspect(by_header=is_unchanged))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +70,7 @@ class PyAvFrame:
 
     decoded: av.VideoFrame
     converter: Converter
+    pixel_aspect: float
 
     def image(self, least_side: int | None = None) -> Image.Image:
         frame, converter = self.decoded, self.converter
@@ -70,9 +80,9 @@ class PyAvFrame:
         size = frame.width // factor, frame.height // factor
         image = self._rgb(converter.for_images, size, _ACCURATE if is_hdr else None)
         if is_hdr:
-            is_bt2020 = frame.color_primaries in (_BT2020, _UNSPECIFIED)
+            is_bt2020 = frame.color_primaries in (_BT2020, UNSPECIFIED)
             image = image.filter(_tone_map(frame.color_trc, is_bt2020))
-        if (aspect := converter.pixel_aspect) != 1:
+        if (aspect := self.pixel_aspect) != 1:
             image = image.resize((max(1, round(image.width * aspect)), image.height))
         return image if converter.turn is None else image.transpose(converter.turn)
 
@@ -83,7 +93,7 @@ class PyAvFrame:
         self, scaler: VideoReformatter, size: tuple[int, int], flags: int | None
     ) -> Image.Image:
         frame = self.decoded
-        frame.colorspace = usual_matrix(frame.colorspace, frame.color_primaries)
+        frame.colorspace = usual_matrix(frame)
         rgb = scaler.reformat(frame, *size, format="rgb24", interpolation=flags, threads=1)
         plane = rgb.planes[0]
         if plane.line_size > 0:
@@ -91,13 +101,16 @@ class PyAvFrame:
         return Image.fromarray(rgb.to_ndarray())
 
 
-def usual_matrix(matrix: int, primaries: int) -> int:
-    """The nearest YUV matrix that FFmpeg converts."""
-    if matrix in _USUAL_MATRICES:
-        return matrix
-    if matrix in _DERIVED_FROM_PRIMARIES:
-        return {5: _BT601, 6: _BT601, 9: _BT2020}.get(primaries, _BT709)
-    return _BT2020 if matrix in _LIKE_BT2020 else _UNSPECIFIED
+def usual_matrix(tags: av.VideoFrame | av.VideoCodecContext) -> int:
+    """The nearest YUV matrix that FFmpeg converts, or a player's guess where none is named."""
+    if tags.colorspace in _USUAL_MATRICES:
+        return tags.colorspace
+    if tags.colorspace in _LIKE_BT2020:
+        return _BT2020
+    # FFmpeg alone takes all for BT.601. Browsers go by this height, and mpv by this width too.
+    is_hd = tags.height >= 720 or tags.width >= 1280
+    by_size = BT709 if is_hd or tags.colorspace in _DERIVED_FROM_PRIMARIES else BT601
+    return _MATRIX_OF_PRIMARIES.get(tags.color_primaries, by_size)
 
 
 @cache

@@ -8,7 +8,7 @@ import av
 
 from dhd.base.errors import DhdError
 from dhd.media.decoders.base import SequentialVideo, TimedFrame
-from dhd.media.decoders.rgb import Converter, PyAvFrame
+from dhd.media.decoders.rgb import Converter
 from dhd.media.decoders.streams import Packet, Stream
 
 _CLOCK_RESET_SECONDS = 1.0
@@ -20,7 +20,7 @@ class SequentialReader(SequentialVideo):
     def _timeline(self) -> Generator[TimedFrame, None, None]:
         stream = Stream(self._path, self._heartbeat)
         with stream.container:
-            by_decode_time, aspect = stream.stores_no_display_times(), stream.pixel_aspect()
+            by_decode_time = stream.stores_no_display_times()
             converter, origin, start, end = None, None, 0.0, 0.0
             for frame in _frames(stream):
                 if isinstance(frame, av.FFmpegError):
@@ -37,8 +37,8 @@ class SequentialReader(SequentialVideo):
                         origin = time - end
                     start = max(start, time - origin)
                 end = start + (frame.duration or stream.usual_frame_ticks) * stream.tick
-                converter = converter or Converter(frame, aspect)
-                yield TimedFrame(start, end, PyAvFrame(frame, converter))
+                converter = converter or Converter(frame, stream)
+                yield TimedFrame(start, end, converter.frame(frame))
 
 
 def _frames(stream: Stream) -> Iterator[av.VideoFrame | av.FFmpegError]:

@@ -16,7 +16,7 @@ import av
 
 from dhd.base.errors import DhdError
 from dhd.media.decoders.base import Frame, Video, past_the_end
-from dhd.media.decoders.rgb import Converter, PyAvFrame
+from dhd.media.decoders.rgb import Converter
 from dhd.media.decoders.streams import Packet, Stream
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
 
@@ -38,7 +38,7 @@ class SkippingReader(Video):
         self._path, self._heartbeat = path, heartbeat
         self._stream = stream = Stream(path, heartbeat)
         self._codec, self._tick = stream.codec, stream.tick
-        self._may_skip_frames, aspect = stream.may_skip_frames(), stream.pixel_aspect()
+        self._may_skip_frames = stream.may_skip_frames()
         # Only reading every packet shows where a clock jumps.
         self._may_seek = not stream.clock_may_jump
         self._target = self._end = -math.inf
@@ -54,7 +54,7 @@ class SkippingReader(Video):
             raise
         self._is_large = first.width * first.height >= _LARGE_PIXELS
         self._shown: av.VideoFrame | None = first
-        self._given = PyAvFrame(first, Converter(first, aspect))
+        self._given = Converter(first, stream).frame(first)
 
     def close(self) -> None:
         self._stream.container.close()
@@ -87,8 +87,14 @@ class SkippingReader(Video):
         if not self._shown.pts == wanted <= target:
             raise UnreliableTimestampsError
         if self._shown is not self._given.decoded:
-            self._given = PyAvFrame(self._shown, self._given.converter)
+            self._given = self._given.converter.frame(self._shown)
         return self._given
+
+    def next_start(self) -> float:
+        later = bisect_right(self._starts, self._target)
+        if later == len(self._starts):
+            return math.inf
+        return (self._starts[later] - self._origin) * self._tick
 
     def _scan(self, start: float | None) -> Iterator[Packet]:
         """The packets from about `start` on, or all, by a pass of its own that decodes nothing."""

@@ -12,8 +12,9 @@ from dhd.base.errors import DhdError
 
 if TYPE_CHECKING:
     Packet = av.Packet[av.VideoStream]
+    SoundPacket = av.Packet[av.AudioStream]
 else:
-    Packet = av.Packet  # generic only in PyAV's stubs
+    Packet = SoundPacket = av.Packet  # generic only in PyAV's stubs
 
 _JUMP_FORWARD_SECONDS = 10  # FFmpeg's dts_delta_threshold
 _JUMP_BACK_SECONDS = 0.5
@@ -45,6 +46,8 @@ class Stream:
         flags = av.format.Flags(self.container.format.flags)
         self.clock_may_jump = av.format.Flags.ts_discont in flags
         """True for formats such as MPEG-TS, whose recordings can be joined byte by byte."""
+        self.shifts = [0]
+        """The ticks that `packets` has added to timestamps: at first, and after each jump."""
 
     def stores_no_display_times(self) -> bool:
         """True where frames are reordered in a container that only numbers them as stored."""
@@ -58,9 +61,9 @@ class Stream:
         parameters = re.search(rb"\x40\x01.(.)\xff\xff", self.codec.extradata or b"", re.DOTALL)
         return parameters is not None and not parameters[1][0] & 0b1110
 
-    def pixel_aspect(self) -> float:
-        """How much wider than high a player shows each pixel."""
-        aspect = float(self.video.sample_aspect_ratio or 1)
+    def pixel_aspect(self, by_header: bool = True) -> float:
+        """How much wider than high a player shows each pixel, by the header or the last frame."""
+        aspect = float((self.video if by_header else self.codec).sample_aspect_ratio or 1)
         matters = abs(aspect - 1) > _NEGLIGIBLE_STRETCH
         return aspect if matters and 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH else 1
 
@@ -73,15 +76,26 @@ class Stream:
         delay = first_pts * self.tick - self.container.start_time / av.time_base
         return delay if delay > _NEGLIGIBLE_DELAY_SECONDS else 0
 
-    def packets(self, seek_to: int | None = None) -> Iterator[Packet]:
-        """From here or about `seek_to` on, timed so that a jump of the clock takes no time."""
+    def packets(
+        self,
+        seek_to: int | None = None,
+        track: av.AudioStream | None = None,
+        on_sound: Callable[[SoundPacket], None] = lambda _: None,
+    ) -> Iterator[Packet]:
+        """From here or about `seek_to` on, timed so that a jump of the clock takes no time.
+
+        The packets of a sound `track` go to `on_sound` as they are met, unshifted.
+        """
         if seek_to is not None:
             self.container.seek(seek_to, stream=self.video)
         back, forward = -_JUMP_BACK_SECONDS / self.tick, _JUMP_FORWARD_SECONDS / self.tick
         shift, last_dts, end = 0, None, -math.inf
-        for packet in self.container.demux(self.video):
+        for packet in self.container.demux(self.video, *([track] if track else [])):
             self._heartbeat()
             if not packet.size:
+                continue
+            if packet.stream is track:
+                on_sound(cast(SoundPacket, packet))
                 continue
             pts, dts = packet.pts, packet.dts
             if self.clock_may_jump and dts is not None:
@@ -90,6 +104,7 @@ class Stream:
                     dts = start - round(self.usual_frame_ticks)
                 if last_dts is not None and not back <= dts - last_dts <= forward:
                     shift = round(end) - start
+                    self.shifts.append(shift)
                 end = max(end, start + shift + (packet.duration or self.usual_frame_ticks))
                 last_dts, packet.dts = dts, dts + shift
             if pts is not None:
