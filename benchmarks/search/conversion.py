@@ -25,7 +25,7 @@ def with_ffmpeg(source, output):
     ffmpeg(
         *("-ss", START, "-i", source, "-t", SECONDS, "-vf", f"scale={WIDTH}:-2:flags=bilinear"),
         *("-c:v", "libx264", *(a for k, v in PREVIEW_X264.items() for a in (f"-{k}", v))),
-        *("-c:a", "aac", "-aac_coder", "fast", "-movflags", "+faststart", output),
+        *("-c:a", "aac", "-movflags", "+faststart", output),
     )
 
 

@@ -163,9 +163,7 @@ def write_tones(path, seconds, *tracks, codec="aac", rate=48_000, layout="stereo
         is_mpeg = path.suffix in (".mpg", ".vob")
         video = container.add_stream("mpeg2video" if is_mpeg else "libx264", 25)
         video.width, video.height, video.gop_size = 64, 48, 12
-        sounds = [
-            container.add_stream(codec, rate, {"aac_coder": "fast"}, layout=layout) for _ in tracks
-        ]
+        sounds = [container.add_stream(codec, rate, layout=layout) for _ in tracks]
         sounds[-1].disposition = Disposition.default
         for number in range(25 * seconds):
             container.mux(video.encode(av.VideoFrame.from_ndarray(numbered_frame(number))))
@@ -185,7 +183,8 @@ def tones_of(path):
     """The n of each second, heard a tenth of a second after its start and before its end."""
     with av.open(str(path)) as container:
         wave = np.hstack([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
-    assert np.percentile(np.abs(wave), 99) < 0.9
+    level = np.percentile(np.abs(wave), 99)
+    assert level == pytest.approx(0.8, abs=0.1) or level < 0.01  # the source's, or silence
     seconds = wave[: len(wave) // 48_000 * 48_000].reshape(-1, 100, 480)
     early, late = (
         [int(row.argmax()) if row.max() > 50 else 0 for row in np.abs(np.fft.rfft(seconds[:, at]))]

@@ -24,7 +24,6 @@ _LONGEST_LAST_FRAME_SECONDS = 0.25
 # With B-frames, MP4 misstates the length of a video whose frames vary in length.
 _X264 = {"preset": "veryfast", "crf": "20", "bf": "0"}
 PREVIEW_X264 = _X264 | {"preset": "superfast", "crf": "23"}
-_AAC = {"aac_coder": "fast"}
 
 
 def export_clip(
@@ -53,10 +52,9 @@ def export_clip(
             start, end = start if start > 0 else 0, file.clips[0].end
             end = video.duration() if math.isnan(end) else end
             least = _LEAST_PREVIEW_FRAME_SECONDS if longest_side else _LEAST_FRAME_SECONDS
-            frames, sound = _frames(video, start, end, least), iter(())
-            if sniff(path, "video") != "animation":
-                sound = span_sound(path, start, end, video.start, heartbeat)
-            _write(container, frames, sound, end - start, longest_side)
+            is_mute = sniff(path, "video") == "animation"
+            sound = iter(()) if is_mute else span_sound(path, start, end, video.start, heartbeat)
+            _write(container, _frames(video, start, end, least), sound, end - start, longest_side)
 
 
 def _stills(file: MediaFile, heartbeat: Callable[[], None]) -> Iterator[tuple[float, Frame]]:
@@ -74,16 +72,17 @@ def _frames(
     time, last, shown = start, max(start, end - _LEAST_FRAME_SECONDS), None
     while time <= last:
         if not isinstance(frame := video.frame_at(time), DhdError):
-            shown = time - start if shown else 0, frame
+            shown = time - start if shown else 0.0, frame
             yield shown
         time = max(video.next_start(), time + least_seconds)
     frame = video.frame_at(last)
-    if isinstance(frame, DhdError) and not (shown and video.next_start() < math.inf):
-        raise frame
-    if not shown:
+    if isinstance(frame, DhdError):
+        if not shown or video.next_start() == math.inf:
+            raise frame
+    elif not shown:
         yield 0, frame
-    elif end - start - shown[0] > _LONGEST_LAST_FRAME_SECONDS:  # players stop at the last frame
-        yield end - start - 1 / 25, shown[1]
+    if shown and end - start - shown[0] > _LONGEST_LAST_FRAME_SECONDS:
+        yield end - start - 1 / 25, shown[1]  # some players stop as soon as they reach the last
 
 
 def _write(
@@ -97,7 +96,7 @@ def _write(
     stream = container.add_stream("libx264", 60, options, time_base=TICK)  # the rate is nominal
     assert isinstance(stream, av.VideoStream)
     pending = next(sound, None)
-    track = None if pending is None else container.add_stream("aac", SAMPLE_RATE, _AAC)
+    track = None if pending is None else container.add_stream("aac", SAMPLE_RATE)
 
     def encode(frame: av.VideoFrame | None) -> None:
         nonlocal pending

@@ -16,6 +16,7 @@ from dhd.media.decoders.streams import SoundPacket, Stream
 SAMPLE_RATE = 48_000
 
 _JITTER_SAMPLES = 0.03 * SAMPLE_RATE  # timestamps are rounded, and following them would click
+_MIXING = {"mono": {"rematrix_volume": "1.414"}}  # players do not take FFmpeg's 3 dB off it
 _WARM_UP_SECONDS = 1  # a packet's sound depends on those before it
 _SEEK_MARGIN_SECONDS = 10  # a seek may land late
 _MOST_LEAD_SECONDS, _WAITING_PACKETS = 10, 100
@@ -63,9 +64,11 @@ def _placed(
 ) -> Iterator[tuple[int, NDArray[np.int16]]]:
     """Stereo samples, and how many samples after `start` they begin."""
     place = None
-    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
+    for (_, layout, _), run in groupby(
+        frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)
+    ):
         # Mixing into integers keeps 5.1 from clipping.
-        resampler = av.AudioResampler("s16", "stereo", SAMPLE_RATE, threads=1)
+        resampler = av.AudioResampler("s16", "stereo", SAMPLE_RATE, options=_MIXING.get(layout))
         for frame in run:
             due = (place or 0) if frame.time is None else round((frame.time - start) * SAMPLE_RATE)
             if place is None or abs(due - place) > _JITTER_SAMPLES:

@@ -109,7 +109,7 @@ class Stream:
                 last_dts, packet.dts = dts, dts + shift
             if pts is not None:
                 packet.pts = pts + shift
-            yield packet
+            yield cast(Packet, packet)
 
 
 def header_duration(path: str) -> float:

@@ -1,11 +1,13 @@
 """Making frames ready for a video encoder, without a detour through RGB where that can be."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from itertools import groupby
+from itertools import chain, groupby
+from typing import cast
 
 import av
 from av.filter import Graph
@@ -56,7 +58,7 @@ def yuv_frames(frames: Iterable[tuple[float, Frame]], longest_side: int) -> Iter
                 *_TURNS[turn],
                 *([] if fitted == size else [f"pad={size[0]}:{size[1]}:-1:-1"]),
             ]
-            graph, last_form = _graph(picture, steps), form
+            graph, last_form = _graph(_form(picture), steps), form
         (ready,) = _filtered(graph, picture)
         ready.pts, ready.time_base = round(time / TICK), TICK
         ready.pict_type = PictureType.NONE  # or the encoder would copy the source's keyframes
@@ -88,23 +90,21 @@ def _in_standard_range(
 
 def _deinterlaced(frames: Iterable[tuple[float, Frame]]) -> Iterator[tuple[float, Frame]]:
     def interlaced_form(timed: tuple[float, Frame]) -> str | None:
-        _, frame = timed
-        is_interlaced = isinstance(frame, PyAvFrame) and frame.decoded.interlaced_frame
-        return _form(frame.decoded) if is_interlaced else None
+        if isinstance(frame := timed[1], PyAvFrame) and frame.decoded.interlaced_frame:
+            return _form(frame.decoded)
+        return None
 
     for form, run in groupby(frames, interlaced_form):
         if form is None:
             yield from run
             continue
-        graph, before = None, []  # the filter gives each frame once it has seen the next
-        for time, frame in run:
-            assert isinstance(frame, PyAvFrame)
-            graph = graph or _graph(frame.decoded, ["yadif"])
-            for picture in _filtered(graph, frame.decoded):
-                yield before[0], replace(before[1], decoded=picture)
-            before = time, frame
-        for picture in _filtered(graph, None):
-            yield before[0], replace(before[1], decoded=picture)
+        graph = _graph(form, ["yadif"])
+        waiting: deque[tuple[float, PyAvFrame]] = deque()  # the filter looks a frame ahead
+        for timed in chain(cast(Iterator[tuple[float, PyAvFrame]], run), [None]):
+            waiting.extend([timed] if timed else [])
+            for picture in _filtered(graph, timed[1].decoded if timed else None):
+                time, frame = waiting.popleft()
+                yield time, replace(frame, decoded=picture)
 
 
 def _form(picture: av.VideoFrame) -> str:
@@ -115,10 +115,10 @@ def _form(picture: av.VideoFrame) -> str:
     )
 
 
-def _graph(like: av.VideoFrame, steps: list[str]) -> Graph:
+def _graph(form: str, steps: list[str]) -> Graph:
     graph = Graph()
     graph.threads = 1
-    steps = [f"buffer={_form(like)}:time_base={TICK}", *steps, "buffersink"]
+    steps = [f"buffer={form}:time_base={TICK}", *steps, "buffersink"]
     graph.link_nodes(*(graph.add(*step.split("=", 1)) for step in steps)).configure()
     return graph
 
