@@ -1,5 +1,6 @@
 """FAISS on a GPU, through stand-ins for its GPU entry points and on a real one, and MPS."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -103,6 +104,22 @@ def test_a_gpu_on_which_faiss_aborts_is_not_used(monkeypatch):
     trial = "import os, sys; os._exit(134 if sys.argv[1] == '1' else 0)"
     monkeypatch.setattr(faiss_index, "_GPU_TRIAL", trial)
     assert [faiss_index._gpu_works.__wrapped__(number) for number in (0, 1)] == [True, False]
+
+
+@pytest.mark.usefixtures("lists_from_1000")
+def test_on_macos_faiss_is_serial_in_every_thread(run, large_cache, monkeypatch):
+    def threads_after(call):
+        with ThreadPoolExecutor(1, initializer=faiss.omp_set_num_threads, initargs=[2]) as thread:
+            thread.submit(call).result()
+            return thread.submit(faiss.omp_get_max_threads).result()
+
+    monkeypatch.setattr(faiss_index, "sys", SimpleNamespace(platform="darwin"))
+    words = FlatIndex(VECTORS)
+    assert threads_after(lambda: None) == 2
+    assert threads_after(lambda: words.nearest(VECTORS[:1], 5)) == 1
+    assert threads_after(lambda: run.index(cache=large_cache)) == 1
+    for _ in ("reading the index", "once it is in memory"):
+        assert threads_after(lambda: run.search(like=7, cache=large_cache)) == 1
 
 
 def test_no_float64_is_made_on_the_device(run, monkeypatch):

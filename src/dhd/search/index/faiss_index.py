@@ -23,9 +23,6 @@ if sys.platform == "darwin":  # the wheels of torch and FAISS each bring an Open
 
 import faiss
 
-if sys.platform == "darwin":
-    faiss.omp_set_num_threads(1)
-
 _MAX_DIMENSIONS = 512
 _MAX_SUBQUANTIZERS = 128
 """Of 4 bits each, for one vector."""
@@ -59,7 +56,7 @@ class GpuIndex:
                 for block in blocks:
                     if index is None:
                         index = _to_gpu(faiss.IndexFlatIP(block.shape[1]), gpu)
-                    index.add(block.cpu().numpy())
+                    index.add(_for_faiss(block))
                 self._index = index
 
     def search(self, queries: Tensor, count: int) -> NDArray[np.int64] | None:
@@ -67,7 +64,7 @@ class GpuIndex:
         if self._index is None or count > _GPU_MAX_RESULTS:
             return None
         with _on_gpu():
-            return self._index.search(queries.cpu().numpy(), count)[1]
+            return self._index.search(_for_faiss(queries), count)[1]
         return None
 
 
@@ -76,7 +73,7 @@ class FlatIndex:
 
     def __init__(self, vectors: Tensor) -> None:
         self._cpu = faiss.IndexFlatIP(vectors.shape[1])
-        self._cpu.add(vectors.cpu().numpy())
+        self._cpu.add(_for_faiss(vectors))
         self._gpu = GpuIndex([vectors] if len(vectors) else [], vectors.device)
 
     def nearest(self, queries: Tensor, count: int) -> Tensor:
@@ -84,7 +81,7 @@ class FlatIndex:
         if not (count := min(count, self._cpu.ntotal)):
             return queries.new_empty((len(queries), 0), dtype=torch.long)
         if (ids := self._gpu.search(queries, count)) is None:
-            _, ids = self._cpu.search(queries.cpu().numpy(), count)
+            _, ids = self._cpu.search(_for_faiss(queries), count)
         return torch.from_numpy(ids).to(queries.device)
 
 
@@ -110,7 +107,7 @@ class VectorIndex:
     ) -> "VectorIndex":
         """An empty index for about `count` vectors like `sample`."""
         maps = _query_aware_maps(sample, queries, _MAX_SUBQUANTIZERS, _MAX_DIMENSIONS)
-        points, dim = (sample @ maps[0]).numpy(), maps.shape[2]
+        points, dim = _for_faiss(sample @ maps[0]), maps.shape[2]
         lists = max(1, min(round(math.sqrt(count)), len(sample) // 40))
         quantizer = faiss.IndexFlatIP(dim)
         quantizer.add(_centroids(points, lists, device))
@@ -134,7 +131,7 @@ class VectorIndex:
         codes = min(_MAX_SCANNED_SUBQUANTIZERS, dim // 2)
         index = faiss.IndexPQFastScan(dim, codes, 4, faiss.METRIC_INNER_PRODUCT)
         index.pq.cp.min_points_per_centroid = 1
-        index.train((sample @ maps[0]).numpy())
+        index.train(_for_faiss(sample @ maps[0]))
         return cls(index, maps)
 
     @classmethod
@@ -146,6 +143,7 @@ class VectorIndex:
             done += count
             return serialized[done - count : done].tobytes()
 
+        _guard_openmp()
         index = faiss.read_index(faiss.PyCallbackIOReader(read))  # type: ignore[attr-defined]
         return cls(index, None if maps is None else torch.tensor(maps))
 
@@ -163,7 +161,7 @@ class VectorIndex:
         return isinstance(self.index, faiss.IndexIVF)
 
     def add(self, vectors: Tensor) -> None:
-        points = (vectors if self.maps is None else vectors @ self.maps[0]).numpy()
+        points = _for_faiss(vectors if self.maps is None else vectors @ self.maps[0])
         if not self._has_lists:
             self.index.add(points)
             return
@@ -180,8 +178,21 @@ class VectorIndex:
             lists = self.index.nlist
             parameters = faiss.SearchParametersIVF()
             parameters.nprobe = min(lists, math.ceil(probe_fraction * lists))
-        _, ids = self.index.search(query[None].numpy(), min(count, len(self)), params=parameters)
+        _, ids = self.index.search(
+            _for_faiss(query[None]), min(count, len(self)), params=parameters
+        )
         return np.sort(ids[ids >= 0])  # FAISS pads with -1
+
+
+def _for_faiss(vectors: Tensor) -> NDArray[np.float32]:
+    _guard_openmp()
+    return vectors.cpu().numpy()
+
+
+def _guard_openmp() -> None:
+    """On macOS, FAISS crashes if it starts threads beside torch's. The limit is per thread."""
+    if sys.platform == "darwin":
+        faiss.omp_set_num_threads(1)
 
 
 def _query_aware_maps(sample: Tensor, queries: Tensor, most_codes: int, most_dim: int) -> Tensor:
