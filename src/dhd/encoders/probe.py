@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from dhd.base.errors import DhdError, explained
+from dhd.base.float32 import full_float32
 from dhd.encoders.base import Encoder
 from dhd.encoders.grid import encode_with_grid
 
@@ -77,18 +78,20 @@ def probe_text(encoder: Encoder, name: str) -> Probe:
 @contextmanager
 def _probing(encoder: Encoder, failure: str, cure: str) -> Iterator[None]:
     """The model on the CPU in full float32, though the caller has traded precision for speed."""
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, model = matmul.fp32_precision, encoder.model.cpu()
+    model = encoder.model.cpu()
     # The FLOP counter fails if a layer's input is a view of a trainable parameter.
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
-        matmul.fp32_precision = "ieee"
         for parameter in trainable:
             parameter.requires_grad_(False)
-        with explained(failure, cure), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with (
+            explained(failure, cure),
+            torch.no_grad(),
+            full_float32(),
+            torch.autocast("cpu", enabled=False),
+        ):
             yield
     finally:
-        matmul.fp32_precision = before
         for parameter in trainable:
             parameter.requires_grad_(True)
 

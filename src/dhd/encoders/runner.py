@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from dhd.base.device import cpu_has
 from dhd.base.errors import DhdError
+from dhd.base.float32 import full_float32
 from dhd.base.progress import log
 from dhd.encoders.base import Encoder
 from dhd.encoders.grid import encode_with_grid
@@ -163,7 +164,7 @@ def pixel_function(encoder: Encoder, device: torch.device, grid: int) -> _Forwar
 def _working_on(device: torch.device) -> Iterator[None]:
     try:
         # Each thread starts on GPU 0, where every process of a launch would otherwise take memory.
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), full_float32():
             yield
     except RuntimeError as error:
         if not _is_out_of_memory(error):

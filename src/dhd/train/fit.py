@@ -9,6 +9,7 @@ import torch
 
 from dhd.base.device import choose_device, denormals_flushed
 from dhd.base.errors import DhdError
+from dhd.base.float32 import full_float32
 from dhd.base.locks import file_version
 from dhd.base.progress import log
 from dhd.base.relocatable_path import remember_place
@@ -67,6 +68,7 @@ def train_or_open(
         torch.random.fork_rng(range(torch.cuda.device_count()) if on_cuda else []),
         torch.cuda.device(where) if on_cuda else nullcontext(),
         torch.enable_grad(),
+        full_float32(),
     ):
         loader = BatchLoader(data, config.training.batch_size, config.training.memory_gb, where)
         if head not in BUILT_IN:
