@@ -217,6 +217,7 @@ def conditions(tmp_path, *cells, name="m.csv"):
 
 def test_marks_for_a_missing_value_are_no_labels(tmp_path):
     marks = ["N/A", "NA", "<NA>", "NaN", "null", "-", "\u2014", "?", "[]", "\\N"]
+    marks += ["n / a", "Not applicable", "(blank)", "unlabeled"]
     assert conditions(tmp_path, "open", *marks) == ["open"] + [""] * len(marks)
 
 
@@ -224,6 +225,7 @@ def test_marks_for_a_missing_value_are_no_labels(tmp_path):
     "cell",
     [
         *("open;lift", "pick up | lift", "open, lift", "pick up,lift", "open\nlift", "open/close"),
+        *("3;12", "open;N/A", "open (fast);lift", '"open","lift"', "open & close"),
         *("['open', 'lift']", "[open]", "('open', 'lift')", '{"choices": ["open", "lift"]}'),
     ],
 )

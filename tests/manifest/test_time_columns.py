@@ -35,6 +35,8 @@ def read(tmp_path, columns, cells="1.5,00:04"):
         "In,Out",
         "In Point,Out Point",
         "time_in,time_out",
+        "tmin,tmax",
+        "Start Time Code,End Time Code",
         "Source In,Source Out",
         "start (min:sec),end (min:sec)",
     ],
@@ -61,6 +63,9 @@ CONVERTED = [
     ("Begin Time - msec,End Time - msec", "3000,6000", "12000,15600"),
     ("clip_start (min),clip_end (min)", "0.05,0.1", "0:12,0.26"),
     ("start_frame,stop_frame,FPS", "75,150,25", "600,780,50"),
+    ("first_frame,last_frame,fps", "75,150,25", "300,390,25"),
+    ("start_ms,end_ms", "3000 ms,6s", "12000,15600ms"),
+    ("start,end", "3 sec,6000 ms", "0.2 min,0h0m15.6s"),
     ("start,duration", "3,3", "12,3.6"),
     ("Onset (s),Duration (s)", "3,3", "12,3.6"),
     ("clip_start,length", "0:03,3", "0:12,3.6"),
@@ -96,6 +101,12 @@ def test_times_in_other_forms_cut_clips_and_survive_saving(tmp_path, caplog, tab
         ("Anfang,Dauer", "2,2", "6,2"),
         ("t0,t1", "2,4", "6,8"),
         ("frame_id", "50", "150"),
+        ("start_idx,end_idx", "50,100", "150,215"),
+        ("image_start,image_end", "50,100", "150,215"),
+        ("Time Code", "00:00:02:00", "00:00:06:00"),
+        ("label_span", "2-4", "6-8"),
+        ("note", "from 0:02 to 0:04", "from 0:06 to 0:08"),
+        ("start_frame,end_frame,start,end", ",,2,4", "150,215,,"),
         ("start", "2", "6"),
         ("strat,end", "2,4", "6,8"),
         ("start_ms,duration", "2000,2", "6000,2"),
@@ -122,6 +133,7 @@ def test_unread_times_are_refused_with_one_row_a_file_too(tmp_path, columns, cel
     [
         ("note", "slow", "take 2"),
         ("verb_class,annotator,confidence,id", "3,1,0.9,1", "4,2,0.8,2"),
+        ("lead_time,segment_id", "3.2,1", "4.5,2"),
         ("duration,recorded", "9.5,2024-03-05", "9.5,2024-03-06"),
         ("start,end,start_frame,end_frame", ",,30,60", ",,30,60"),
         ("start_frame,time", "30,0:02", "60,0:04", "a.JPG"),
@@ -131,6 +143,11 @@ def test_whole_clips_and_images_may_have_several_labels(tmp_path, table):
     rows = read_two(tmp_path, *table)
     assert rows.condition == ["open", "close"]
     assert np.isnan([rows.start, rows.end]).all()
+
+
+def test_a_clock_in_hours_is_not_taken_for_minutes(tmp_path):
+    with pytest.raises(DhdError, match="'1:30 h', which is not a time"):
+        read(tmp_path, "start,end", "0,1:30 h")
 
 
 def test_milliseconds_that_may_be_thousands_are_refused(tmp_path):

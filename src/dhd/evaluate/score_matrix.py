@@ -107,7 +107,8 @@ def _table(path: Path, words: Vocabulary | None) -> Mapping[str, Array]:
     for place, name in enumerate(columns):
         for row, cell in enumerate(table.column(name)):
             if ("." if mark == "," else ",") in cell:  # 1,500 beside 0.5
-                raise table.error(row, f"{cell!r} under {name!r}: use one decimal mark throughout.")
+                cure = "use one decimal mark throughout, and no thousands separator."
+                raise table.error(row, f"{cell!r} under {name!r}: {cure}")
             try:
                 scores[row, place] = float(cell.replace(",", ".").replace("\u2212", "-"))
             except ValueError:

@@ -8,12 +8,13 @@ from dhd.manifest.json_text import JsonText
 from dhd.manifest.rows import normalize_label
 
 _MISSING = re.compile(
-    r"[<(\[]?(n/a|n\.a\.?|na|nan|null|nil|undefined)[>)\]]?|\\n|\[\]|[-\u2010-\u2015\u2212?._/]+"
+    r"[<(\[]?(n ?/ ?a\.?|n\.a\.?|na|nan|null|nil|undefined|not (applicable|available)|no label"
+    r"|unlabell?ed|tbd)[>)\]]?|[<(](none|blank|empty)[>)]|\\n|\[\]|[-\u2010-\u2015\u2212?._/]+"
 )
-_SPREADSHEET_ERROR = re.compile(r"#(n/a|name\?|ref!|value!|div/0!|num!|null!|spill!)")
+_SPREADSHEET_ERROR = re.compile(r"#(n/?[abdv]|[\w/]+[!?])")  # #N/A, #REF!, and in other languages
 # Sth-com's "[something] colliding with [something]" is no list.
-_LIST = re.compile(r"\[[^\[\]]*\]|\{.*\}|(c?\(|\[+) ?['\"{].*[\])]|'[^']*', ?'.*'")
-_WORDS = re.compile(r"[^\W\d][\w .:'-]*")
+_LIST = re.compile(r"\[[^\[\]]*\]|\{.*\}|(c?\(|\[+) ?['\"{].*[\])]|(['\"])[^'\"]*\2, ?\2.*\2")
+_WORDS = re.compile(r"\w[\w .:'()/-]*")
 _QUOTED = re.compile(r"'([^']+)'")
 
 
@@ -68,7 +69,7 @@ def spelled_alike(labels: list[str]) -> list[str]:
 def _joins_labels(cell: str, labels: Collection[str]) -> bool:
     """Real labels hold commas ("lifting it, then letting it drop") and slashes ("sofa/couch")."""
     label = normalize_label(cell.strip().replace("\n", ";"))
-    for separator in (";|、", ",", "/+"):
+    for separator in (";|、", ",", "/+&"):
         parts = [part.strip() for part in re.split(f"[{separator}]", label) if part.strip()]
         if len(parts) > 1 and all(map(_WORDS.fullmatch, parts)):
             is_bare_comma = separator == "," and (", " not in label or " " not in "".join(parts))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError, some
 from dhd.manifest.table import Table
-from dhd.manifest.times import parse_seconds, read_times
+from dhd.manifest.times import has_unit, parse_seconds, read_times
 
 _FPS_NAMES = ("fps", "frame_rate", "framerate", "frame rate", "video_fps")
 _ROLE = re.compile(
@@ -20,16 +20,19 @@ _ROLE = re.compile(
     r"|(?P<duration>duration|length|\bdur\b))(.*)"
 )
 # These also name people and places, so they count only beside words for time or footage.
-_VAGUE_ROLE = re.compile(r"(.*?)\b(?:(?P<start>in|from)|(?P<end>out|to|until))(?:\b|(?=point))(.*)")
+_VAGUE_ROLE = re.compile(
+    r"(.*?)\b(?:(?P<start>in|from|tmin|first(?= frame$))"
+    r"|(?P<end>out|to|until|tmax|last(?= frame$)))(?:\b|(?=point))(.*)"
+)
 _FOOTAGE = re.compile(r"clip|segment|action|event|source|src|")
-_FILLER = re.compile(r"time(stamp|code)?|\b(t|ts|tc|stamp|at|in|of|point|mark)\b")
+_FILLER = re.compile(r"time(stamp| ?code)?|\b(t|ts|tc|stamp|at|in|of|point|mark)\b")
 _UNITS = {  # the first that a name has counts: `frameStartSec` is in seconds
     "seconds": r"(hh ?)?(mm ?)?ss( ?(ms|msec|f+))?|(min(ute)?s? )?(s|secs?|seconds?)",
     "milliseconds": r"ms|msecs?|millis(ec(ond)?s?)?",
     "microseconds": r"us|usecs?|micros(ec(ond)?s?)?",
     "nanoseconds": r"ns|nsecs?|nanos(ec(ond)?s?)?",
     "minutes": r"mins?|minutes?",
-    "frames": r"(frames?|frm|fr|f)( (idx|index|id|no|num|number))?",
+    "frames": r"(frames?|frm|fr|f|image|img)( (idx|index|id|no|num|number))?",
 }
 _SECONDS_IN = {"milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9, "minutes": 60}
 _NOT_TIME = re.compile(
@@ -109,8 +112,8 @@ def _pairs(table: Table, names: list[TimeName]) -> Iterator[tuple[TimeName, Time
             fits = last.subject in ("", start.subject) and all(n.role != "end" for n in names)
         else:
             fits = last.role == "end" and last.subject == start.subject
-        has_unit = start.unit != "frames" or table.find(*_FPS_NAMES)
-        if fits and has_unit and _holds_times(table, start, last):
+        can_convert = start.unit != "frames" or table.find(*_FPS_NAMES)
+        if fits and can_convert and _holds_times(table, start, last):
             yield start, last
 
 
@@ -132,10 +135,8 @@ def _read_pair(table: Table, start: TimeName, last: TimeName) -> NDArray[np.floa
     names = start.column, last.column
     times = np.array(read_times(table, names, start.unit))
     if start.unit != "seconds":
-        is_clock = [[":" in cell for cell in table.columns[name]] for name in names]
-        times *= np.where(
-            is_clock, 1, _SECONDS_IN.get(start.unit) or 1 / _frame_rates(table, times)
-        )
+        scale = _SECONDS_IN.get(start.unit) or 1 / _frame_rates(table, times)
+        times *= np.where([list(map(has_unit, table.column(name))) for name in names], 1, scale)
     if last.role == "duration":
         times[1] += np.nan_to_num(times[0])
     return times.round(9)  # so that 0.1 + 0.2 is the very float that 0.3 is

@@ -1,8 +1,9 @@
-"""Times in a table's cells: seconds or a clock, with a decimal point or a decimal comma."""
+"""Times in a table's cells: numbers, clocks or "1m30s", with a decimal point or a decimal comma."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ _GROUPED = re.compile(r"([1-9]\d{0,2}(?:([ ,.'])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,]
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_UNITS = ("seconds", "minutes")
 _DECIMAL_MARK = re.compile(r"([.,])\d+$")
+_SECONDS_IN = {"h": 3600, "ms": 1e-3, "m": 60, "s": 1}
+_WITH_UNIT = re.compile(r"(\d[\d.,' ]*+)(h|ms|m|s)(?:(?<=m)ins?|(?<=s)ec(?:ond)?s?)? ?")
 
 
 def read_times(
@@ -46,9 +49,15 @@ def decimal_mark(cells: list[str], separator: str) -> str:
 
 
 def _clear_mark(cells: list[str], default: str = "") -> str:
-    clear = (_DECIMAL_MARK.search(c[-30:]) for c in cells if not _AMBIGUOUS.fullmatch(c))
+    numbers = (cell[-30:].rstrip(ascii_lowercase + " ") for cell in cells)
+    clear = (_DECIMAL_MARK.search(n) for n in numbers if not _AMBIGUOUS.fullmatch(n))
     marks = {found[1] for found in clear if found} or {default}
     return marks.pop() if len(marks) == 1 else ""
+
+
+def has_unit(cell: str) -> bool:
+    """Whether `parse_seconds` gives seconds for it, whatever its column's unit."""
+    return ":" in cell or cell[-1:].isalpha()
 
 
 def parse_seconds(cell: str, mark: str = ".", unit: str = "seconds") -> float:
@@ -58,6 +67,9 @@ def parse_seconds(cell: str, mark: str = ".", unit: str = "seconds") -> float:
     if len(cell) <= 40:
         if mark == "." and _PLAIN.fullmatch(cell):
             return float(cell)
+        if (parts := _WITH_UNIT.findall(cell)) and not _WITH_UNIT.sub("", cell):
+            seconds = (parse_seconds(n.strip(), mark, u) * _SECONDS_IN[u] for n, u in parts)
+            return round(sum(seconds), 9)
         cell = cell.removesuffix("s").rstrip()
         if (ambiguous := _AMBIGUOUS.fullmatch(cell)) and ambiguous[1] != mark:
             raise ValueError(

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -19,9 +19,10 @@ _ONE = r"(?:pt)?(?:\d[\d:;.,' ]*(?:(?:h|m|min|s|sec|seconds?|ms|f|frames?) ?)?)+
 _TO = r" ?(?:[-\u2010-\u2015~>→/|_]+|to) ?"
 _TIME = re.compile(rf"[\[(\"' ]*(?>{_ONE})(?:{_TO}(?>{_ONE}))?[\])\"' ]*")
 _SPAN = re.compile(rf"\d[a-z ]*{_TO}\d|\d, \d|\d \d|[\[(].*,|:.*[,;].*:")
-_NAMES_TIME = re.compile(
-    r"time|frame|start|begin|onset|\b(end|stop|span|segment|interval|moment|window|when|sec)s?\b"
-)
+# These outweigh the words of _NAMES_NO_TIME, as in `start_idx` and `time_code`.
+_SURELY_TIME = r"(?<!lead )time|frame|start|begin|onset|\b(end|stop|span)s?\b"
+_NAMES_TIME = re.compile(rf"{_SURELY_TIME}|\b(segment|interval|moment|window|when|sec)s?\b")
+_WITHIN_TEXT = re.compile(rf"start\w*['\"]: ?\d|\d:\d\d[\d:.,]*{_TO}\d+:\d\d")
 _NAMES_NO_TIME = re.compile(
     r"\b(id|class|label|category|code|score|conf|confidence|prob|probability|weight|count|vote"
     r"|rank|rating|annotator|rater|worker|fold|version|age|year|date|created|updated|lead|unnamed"
@@ -53,6 +54,12 @@ def refuse_unread_times(table: Table, rows: Rows) -> None:
             "To take whole files, leave both empty."
         )
     columns = {name: rows.extra[name] for name in suspects}
+    # Tables with different time columns were joined, so only some of a file's rows are cut.
+    partly_cut = by_file.keys() & set(compress(rows.path, ~open_ended))
+    for name in (name for name in suspects if partly_cut and _is_times(name, rows)):
+        for row in sorted(row for path in partly_cut for row in by_file[path]):
+            if re.search("[1-9]", columns[name][row]):
+                raise table.error(row, f"its times are only in {name!r}. {_CURE}")
     if len(absent) == 1:
         columns |= {name: table.columns[name] for name in table.time_columns if name not in absent}
     for first, *others in (numbers for numbers in by_file.values() if len(numbers) > 1):
@@ -60,7 +67,7 @@ def refuse_unread_times(table: Table, rows: Rows) -> None:
             raise table.error(
                 others[0],
                 f"{some(unread)} may hold times, but this file's rows would not be cut apart. "
-                f"{_CURE} If that is no time, delete the column or end its name in '_id'.",
+                f"{_CURE} If that is no time, delete the column or name it 'other_id'.",
             )
     if len(absent) == 1:
         log.warning(
@@ -75,12 +82,12 @@ def _filled(cells: list[str]) -> list[str]:
 def _could_be_times(name: str, cells: list[str]) -> bool:
     """By its cells, since a name can be in any language, unless the name says what else it is."""
     words, cells = words_of(name), _filled(cells)
-    if _NAMES_NO_TIME.search(words) and "frame" not in words:
+    if _NAMES_NO_TIME.search(words) and not re.search(_SURELY_TIME, words):
         return False
     if _NAMES_TIME.search(words):
         return any(re.search(r"\d", cell) for cell in cells)
-    # Such as Label Studio's [{"start": 2, "end": 4}].
-    return any(_TIME.fullmatch(c) or re.search(r"start\w*['\"]: ?\d", c) for c in cells)
+    # Such as "from 0:02 to 0:04", or Label Studio's [{"start": 2, "end": 4}].
+    return any(_TIME.fullmatch(cell) or _WITHIN_TEXT.search(cell) for cell in cells)
 
 
 def _is_times(name: str, rows: Rows) -> bool:
