@@ -12,6 +12,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [scripts/docs_keywords.py]
             members: false
             merge_init_into_class: true
             show_bases: false

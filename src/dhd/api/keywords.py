@@ -1,4 +1,4 @@
-"""Shows a function's `**options` as the keywords that they are, to `help()` and to editors."""
+"""Shows a function's `**options` as the keywords that they are, to `help()` and in the manual."""
 
 import inspect
 from collections.abc import Callable
