@@ -238,3 +238,5 @@ def test_segments_of_a_timeline_are_the_imported_clips_and_train_alike(tmp_path,
         "cache", "import", videos, common[0], "-o", tmp_path / "x", "--timeline", fails=True
     )
     assert "--timeline needs --fps" in result.stderr
+    too_fast = ("-o", tmp_path / "x", "--timeline", "--fps", 1000)
+    assert "limit of 240" in cli("cache", "import", videos, common[0], *too_fast, fails=True).stderr

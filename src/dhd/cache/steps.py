@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dhd.base.errors import DhdError
 from dhd.media.segments import END_TOLERANCE_SECONDS, TIME_TOLERANCE_SECONDS
+
+_MOST_FPS = 240
+
+
+def check_step_rate(fps: float) -> None:
+    if fps > _MOST_FPS:
+        raise DhdError(f"--fps {fps:g} is over the limit of {_MOST_FPS} steps a second. Lower it.")
 
 
 def step_counts(seconds: NDArray[np.float64], fps: float) -> NDArray[np.int64]:

@@ -6,13 +6,14 @@ from pathlib import Path
 from dhd.base.errors import DhdError
 from dhd.base.progress import log, progress
 from dhd.cache import layout
+from dhd.cache.steps import check_step_rate
 from dhd.extract.folder import is_video
 from dhd.extract.settings import Settings
 from dhd.media.pool import DecodePool
 from dhd.media.segments import LONGEST_CLIP_SECONDS, TIME_TOLERANCE_SECONDS
 from dhd.media.worker import DurationTask
 
-_DEFAULT_FPS, _MOST_FPS = 1, 240
+_DEFAULT_FPS = 1
 
 
 def with_rate(
@@ -36,10 +37,7 @@ def with_rate(
     if is_timeline:
         inherited = like.fps if like and not header else inherited
         fps = float(settings.fps or inherited or _DEFAULT_FPS)
-        if fps > _MOST_FPS:
-            raise DhdError(
-                f"--fps {fps:g} is over the limit of {_MOST_FPS} steps a second. Lower it."
-            )
+        check_step_rate(fps)
     elif settings.fps and header and inherited is None:
         header.check_rate(cache, settings.fps)
     elif settings.fps:

@@ -12,7 +12,7 @@ from dhd.base.device import choose_device
 from dhd.base.errors import DhdError, check_count, some
 from dhd.cache.layout import ROWS, existing_header
 from dhd.cache.reader import FeatureCache
-from dhd.cache.steps import end_slack, segment_steps
+from dhd.cache.steps import check_step_rate, end_slack, segment_steps
 from dhd.cache.text import texts_of
 from dhd.cache.writer import write_blocks, write_timelines
 from dhd.encoders.base import MAX_FRAMES
@@ -75,6 +75,8 @@ def import_features(
         is_timeline |= joined.fps is not None
     if is_timeline and fps is None:
         raise DhdError("--timeline needs --fps, the features a second in each array. Add it.")
+    if is_timeline and fps:
+        check_step_rate(fps)
     device = choose_device(settings.device)
     rows = read_manifest(manifest)
     if fps is None and rows.may_be_cut_already:
