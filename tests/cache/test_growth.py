@@ -1,7 +1,9 @@
 """Adding to a cache, replacing and restoring its rows, compacting and exporting it."""
 
+import json
 import os
 import shlex
+import shutil
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -11,12 +13,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.media import write_manifest
+from support.media import DecodesInThisProcess, write_manifest
 from support.synthetic import make_cache
 
 import dhd
 from dhd.base.locks import folder_lock
-from dhd.cache import shards, writer
+from dhd.cache import checksummed_hdf5, shards, writer
 from dhd.cache.compact import compact
 from dhd.cache.replace_rows import kept_rows, restore
 from dhd.cache.stored_rows import read_rows
@@ -60,24 +62,6 @@ def killed_at(step):
         yield
 
 
-class DecodesInThisProcess:
-    """Spares each of hundreds of extractions the start of a worker."""
-
-    waited_seconds = 0
-
-    def __init__(self, tasks, **_):
-        self._tasks = tasks
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def answers(self, while_waiting):
-        return ((task, answer) for task in self._tasks for answer in task.run(lambda: None))
-
-
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     """Every feature of N.png is N."""
@@ -88,7 +72,7 @@ def photos(tmp_path, monkeypatch):
     return tmp_path
 
 
-def store(kind, rows, cache, add):
+def store(kind, rows, cache, add, fps=1):
     if kind == "extracted":
         return dhd.build_cache(rows, cache, encoder=BRIGHTNESS, add=add, device="cpu")
     rows, identity = read_manifest(rows), Identity(frames=1, dim=3, text_dim=3)
@@ -97,7 +81,7 @@ def store(kind, rows, cache, add):
         blocks = [(np.arange(len(rows)), np.float32(numbers)[:, None, None].repeat(3, 2))]
         return writer.write_blocks(cache, identity, rows, blocks, {}, add=add)
     steps = [[np.full((number + 1, 3), number, np.float32)] for number in numbers]
-    return writer.write_timelines(cache, identity, 1, rows, steps.__getitem__, {}, add=add)
+    return writer.write_timelines(cache, identity, fps, rows, steps.__getitem__, {}, add=add)
 
 
 def labels_of(rows):
@@ -267,3 +251,94 @@ def test_the_exported_manifest_and_arrays_are_the_caches(tmp_path, cli):
     for name in ("path", "start", "end", "condition", "object", "split", "id", "extra"):
         np.testing.assert_equal(getattr(rows, name), getattr(plain.rows, name))
     assert ".npy or .npz" in cli("cache", "export", cache.path, "-o", "x.pt", fails=True).stderr
+
+
+@pytest.mark.parametrize("kind", ["extracted", "timeline"])
+def test_a_removal_leaves_nothing_of_its_clips_wherever_it_is_killed(photos, cli, kind):
+    rows = [{"path": photos / f"{n}.png", "object": "jar", "day": n % 2} for n in range(6)]
+    original = store(kind, rows, photos / "cache", add=False).path
+    store(kind, rows[2:], original, add=False)
+    for step in count():
+        path, is_whole = shutil.copytree(original, photos / f"cache{step}"), False
+        command = ("cache", "remove", path, "--where", "day=1", "--json")
+        with killed_at(step):
+            removal, is_whole = json.loads(cli(*command).stdout), True
+        if not is_whole and "1" in dhd.FeatureCache(path).rows.column("day"):
+            cli(*command)
+        stored = [checksummed_hdf5.read(shard)["features"] for shard in path.glob("shards/*.h5")]
+        assert set(np.concatenate(stored).ravel()) == {0, 2, 4}
+        assert verify(path).ok
+        assert not any(b"/3.png" in file.read_bytes() for file in path.rglob("*.h5"))
+        restore(path, None)
+        assert dhd.FeatureCache(path).features[:, 0, 0].tolist() == [0, 2, 4]
+        if is_whole:
+            break
+    assert [Path(path).name for path in removal["paths"]] == ["3.png", "5.png", "1.png"]
+    assert (removal["rows"], removal["replaced_rows"], removal["unlisted"]) == (2, 3, 0)
+
+
+def test_a_removal_takes_no_more_than_it_is_asked_to(photos, cli):
+    shutil.copy(photos / "1.png", photos / "copy.png")
+    (photos / "bad.png").write_text("no image")
+    rows = [{"path": photos / f"{n}.png", "split": "test"} for n in (0, 1, "copy", "bad")]
+    path = store("extracted", rows, photos / "cache", add=False).path
+    store("extracted", [row | {"split": "train"} for row in rows], path, add=False)
+    for where, refusal in [
+        ((), "Say what to remove"),
+        (("--where", "split=train"), "matches all"),
+        (("--where", "split=test"), "Only labels that were replaced"),
+        (("--where", "path=7.png"), "No row"),
+    ]:
+        assert refusal in cli("cache", "remove", path, *where, fails=True).stderr
+    result = cli("cache", "remove", path, "--where", "path=copy.png", "--where", "path=bad.png")
+    assert "identical files stay" in result.stdout
+    assert dhd.FeatureCache(path).features[:, 0, 0].tolist() == [0, 1]
+
+
+def test_indexes_leave_out_what_was_removed(tmp_path, cli):
+    cache = make_cache(tmp_path / "cache")
+    cli("cache", "export", cache.path, "-o", tmp_path / "rows.csv")
+    quick = {"head": "linear", "config": {"epochs": 1}, "device": "cpu"}
+    run = dhd.fit(cache, manifest=tmp_path / "rows.csv", output=tmp_path / "run", **quick)
+    for target in (cache.path, run.path):
+        cli("index", target, "--device", "cpu")
+    word = cache.rows.object[-1]
+    gone = np.array(cache.rows.object) == word
+    cli("cache", "remove", cache.path, "--where", f"object={word}")
+    summary = json.loads(cli("index", cache.path, "--json").stdout)
+    assert (summary["clips"], summary["added"]) == ((~gone).sum(), 0)
+    for target in (cache.path, run.path):
+        hits = json.loads(cli("search", target, "--like-row", 0, "--top", 9999, "--json").stdout)
+        assert {hit["path"] for hit in hits} == set(np.array(cache.rows.path)[~gone])
+
+
+@pytest.mark.parametrize("timeline", [False, True])
+def test_a_run_s_labels_may_list_removed_files_by_their_former_paths(photos, cli, timeline):
+    old = photos / "old"
+    old.mkdir()
+    files = [shutil.move(photos / f"{n}.png", old) for n in range(6)]
+    options = {"encoder": BRIGHTNESS, "device": "cpu", "timeline": timeline}
+    cache = dhd.build_cache(old, photos / "cache", **options).path
+    words = zip(files, ["open", "close"] * 2, ["jar", "jar", "door", "door"], strict=False)
+    labels = [{"path": p, "condition": c, "object": o, "split": "train"} for p, c, o in words]
+    quick = {"head": "linear", "config": {"epochs": 1}, "device": "cpu"}
+    run = dhd.fit(cache, manifest=labels, output=photos / "run", **quick)
+    run.index()
+    dhd.build_cache(old.rename(photos / "new"), cache, add=True, **options)
+    for gone, left in [("0", "12345"), ("123", "45")]:
+        cli("cache", "remove", cache, *(f"--where=path={n}.png" for n in gone))
+        assert {Path(hit.path).stem for hit in run.search(object="jar")} == set(left)
+
+
+def test_a_video_s_steps_are_read_by_row_or_path(photos):
+    rows = [{"path": photos / name} for name in ("a/2.png", "b/2.png", "a/4.png")]
+    segment = rows[2] | {"start": 1, "end": 2}
+    cache = store("timeline", [*rows, segment], photos / "t", add=False, fps=2)
+    for video in (2, 3, "4.png", photos / "a/4.png"):
+        times, features = cache.steps(video)
+        assert (times.tolist(), features.tolist()) == ([0, 0.5, 1, 1.5, 2], [[4] * 3] * 5)
+    for video, message in [("2.png", "could be any of"), ("9.png", "no video"), (4, "no row")]:
+        with pytest.raises(dhd.DhdError, match=message):
+            cache.steps(video)
+    with pytest.raises(dhd.DhdError, match="holds clips"):
+        store("imported", rows, photos / "clips", add=False).steps(0)

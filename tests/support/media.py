@@ -143,6 +143,24 @@ def write_manifest(path, rows):
     return path
 
 
+class DecodesInThisProcess:
+    """Spares each of hundreds of extractions the start of a worker."""
+
+    waited_seconds = 0
+
+    def __init__(self, tasks, **_):
+        self._tasks = tasks
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def answers(self, while_waiting):
+        return ((task, answer) for task in self._tasks for answer in task.run(lambda: None))
+
+
 def write_takes(folder, takes=3, clips=4):
     """Takes of one-second labelled clips at 10 frames a second. Returns the manifest's rows."""
     rows = []

@@ -34,14 +34,14 @@ def compact(cache: Path, *, forget_replaced: bool) -> Compaction:
             raise DhdError(f"Another process is writing to {cache}. Compact it afterwards.")
         catalogue = Catalogue(cache)
         kept = [] if forget_replaced else kept_rows(cache).values()
-        own, *others = (_used_keys(read_rows(cache, n), fps, catalogue) for n in (ROWS, *kept))
-        is_own, is_used = (_stored_at(catalogue, keys) for keys in ([own], [own, *others]))
+        own, *others = (used_keys(read_rows(cache, n), fps, catalogue) for n in (ROWS, *kept))
+        is_own, is_used = (stored_at(catalogue, keys) for keys in ([own], [own, *others]))
         if not is_used.all():
             _refuse_damage(cache, catalogue)
         if forget_replaced:
             for name in kept_rows(cache).values():
                 (cache / name).unlink()
-        _rewrite(cache, catalogue, is_used)
+        rewrite_shards(cache, catalogue, is_used)
         remove_abandoned_files(cache)
         after = Catalogue(cache)
         after.save_index()
@@ -49,11 +49,11 @@ def compact(cache: Path, *, forget_replaced: bool) -> Compaction:
     return Compaction(int((~is_used).sum()), freed, int((is_used & ~is_own).sum()))
 
 
-def _used_keys(keyed: KeyedRows, fps: float | None, catalogue: Catalogue) -> NDArray[np.uint64]:
+def used_keys(keyed: KeyedRows, fps: float | None, catalogue: Catalogue) -> NDArray[np.uint64]:
     return keyed.keys if fps is None else Timeline(keyed, fps, catalogue).step_keys()
 
 
-def _stored_at(catalogue: Catalogue, keys: list[NDArray[np.uint64]]) -> NDArray[np.bool_]:
+def stored_at(catalogue: Catalogue, keys: list[NDArray[np.uint64]]) -> NDArray[np.bool_]:
     """By position, whether it is the copy that is read for one of the keys."""
     positions = catalogue.locate(np.concatenate(keys))
     is_used = np.zeros(catalogue.starts[-1], bool)
@@ -70,7 +70,7 @@ def _refuse_damage(cache: Path, catalogue: Catalogue) -> None:
             advance(1)
 
 
-def _rewrite(cache: Path, catalogue: Catalogue, is_used: NDArray[np.bool_]) -> None:
+def rewrite_shards(cache: Path, catalogue: Catalogue, is_used: NDArray[np.bool_]) -> None:
     written = set()
     with progress("Compacting", len(catalogue.shards)) as advance:
         for shard, first in zip(catalogue.shards, catalogue.starts[:-1], strict=True):

@@ -46,10 +46,18 @@ class KnownSources:
 
     def merge_files(self) -> None:
         if len(self._loaded) > 1:
-            merged = self.share(dict(self.by_path))
-            for path in self._loaded - {merged}:
-                path.unlink(missing_ok=True)
-            self._loaded = {merged}
+            self._rewrite()
+
+    def forget(self, paths: set[str]) -> None:
+        if self._loaded:
+            self.by_path = {path: s for path, s in self.by_path.items() if path not in paths}
+            self._rewrite()
+
+    def _rewrite(self) -> None:
+        merged = self.share(dict(self.by_path))
+        for path in self._loaded - {merged}:
+            path.unlink(missing_ok=True)
+        self._loaded = {merged}
 
 
 def _written_at(path: Path) -> int:

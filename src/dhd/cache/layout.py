@@ -24,9 +24,10 @@ TEXT = "text"
 SOURCES = "sources"
 REPORTS = "reports"
 REPLACED = "replaced"
+REMOVED = "removed.h5"
 INDEXES = "indexes"
 
-OWN_NAMES = (HEADER, ROWS, INDEX, SHARDS, TEXT, SOURCES, REPORTS, REPLACED, INDEXES)
+OWN_NAMES = (HEADER, ROWS, INDEX, SHARDS, TEXT, SOURCES, REPORTS, REPLACED, REMOVED, INDEXES)
 REBUILD = "Run `dhd extract` or `dhd cache import` again to rebuild it."
 _ABANDONED_SECONDS = 600
 

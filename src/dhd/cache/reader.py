@@ -131,7 +131,9 @@ class FeatureCache:
         assert self.timeline is not None
         return self._reader.read(self.timeline.positions[steps])[:, 0]
 
-    def steps(self, video: int | str | os.PathLike[str]) -> NDArray[np.float16]:
+    def steps(
+        self, video: int | str | os.PathLike[str]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float16]]:
         """Read every step of one of a timeline's videos.
 
         Args:
@@ -139,8 +141,8 @@ class FeatureCache:
                 end of the path is enough.
 
         Returns:
-            Float16 features of (steps, dim). Step `i` covers the seconds from `i / fps` to the
-            next, where `fps` is the rate that the timeline was made with.
+            The second at which each step begins, and their float16 features of (steps, dim). A
+                step lasts until the next.
 
         Raises:
             DhdError: The cache holds clips, has no such video, or lacks some of its steps.
@@ -153,7 +155,8 @@ class FeatureCache:
         (number,) = self.timeline.videos_of(self.keyed.keys[[row]])
         if not self.timeline.is_whole[number]:
             raise DhdError(f"{self.path} lacks steps of {self.rows.path[row]}. {REBUILD}")
-        return self.read_steps(np.arange(*self.timeline.starts[number : number + 2]))
+        steps = np.arange(*self.timeline.starts[number : number + 2])
+        return np.arange(len(steps)) / self.timeline.fps, self.read_steps(steps)
 
     def _row_of(self, path: str) -> int:
         paths, ending = dict.fromkeys(self.rows.path), os.sep + os.path.normpath(path)
@@ -254,6 +257,14 @@ class FeatureCache:
         view = copy.copy(self)
         view.identity = replace(self.identity, frames=frames or self.identity.frames)
         view._set_rows(keyed)
+        return view
+
+    def listing(self, keyed: KeyedRows) -> "FeatureCache":
+        """A view only to filter any rows by their cells. All count as present."""
+        view = copy.copy(self)
+        view.timeline = None
+        view._set_rows(keyed)
+        view.present[:] = True
         return view
 
     def with_grid(self, wanted: bool = True) -> "FeatureCache":

@@ -97,7 +97,7 @@ def _match_keys(
         )
         raise DhdError(
             f"{rows.source} lists clips that were never extracted into {path}: "
-            f"row {rows.lines[first]} ({rows.path[first]}){others}. {cure}."
+            f"row {rows.lines[first]} ({rows.path[first]}){others}. {cure}, or take the rows out."
         )
     return np.array(keys, np.uint64)
 

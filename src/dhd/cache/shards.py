@@ -125,8 +125,8 @@ class Catalogue:
         self.size = sum(shard.size for shard in self.shards)
         self.starts = np.cumsum([0, *(len(shard.keys) for shard in self.shards)])
         """Shard i holds the positions from starts[i] up to starts[i + 1]."""
-        self._keys = np.concatenate([np.empty(0, np.uint64), *(s.keys for s in self.shards)])
-        self._sorted_keys, self._positions = np.unique(self._keys, return_index=True)
+        self.keys = np.concatenate([np.empty(0, np.uint64), *(s.keys for s in self.shards)])
+        self._sorted_keys, self._positions = np.unique(self.keys, return_index=True)
 
     def locate(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Each key's position among all stored clips, or -1."""
@@ -137,7 +137,7 @@ class Catalogue:
 
     def save_index(self) -> None:
         if not self._index_is_current:
-            index = {"name": [s.name for s in self.shards], "start": self.starts, "key": self._keys}
+            index = {"name": [s.name for s in self.shards], "start": self.starts, "key": self.keys}
             for column in _INDEX_COLUMNS:
                 index[column] = np.array([getattr(s, column) for s in self.shards], np.int64)
             checksummed_hdf5.write(self._cache / INDEX, index)

@@ -38,7 +38,7 @@ class KeyedRows:
         return KeyedRows(rows, keys, self.folder, seconds)
 
 
-def write_rows(cache: Path, keyed: KeyedRows) -> None:
+def write_rows(cache: Path, keyed: KeyedRows, file: str = ROWS) -> None:
     rows = keyed.rows
     stored = {
         "source": [full_source(rows)],
@@ -63,7 +63,7 @@ def write_rows(cache: Path, keyed: KeyedRows) -> None:
     for number, pairs in enumerate(rows.pairs.values()):
         put_column(f"pairs/{number}/condition", [condition for condition, _ in pairs])
         put_column(f"pairs/{number}/object", [object_ for _, object_ in pairs])
-    checksummed_hdf5.write(cache / ROWS, stored)
+    checksummed_hdf5.write(cache / file, stored)
 
 
 def read_rows(cache: Path, name: str = ROWS) -> KeyedRows:

@@ -1,4 +1,4 @@
-"""`dhd cache info`, `verify`, `export`, `compact`, `restore` and `import`."""
+"""`dhd cache info`, `verify`, `export`, `remove`, `compact`, `restore` and `import`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from dhd.cli.common import PATH, json_option, print_json
+from dhd.cli.common import PATH, json_option, open_engine, print_json
 from dhd.cli.extract import prompt_options, take_prompts
 from dhd.cli.field_options import flag
 from dhd.extract.options import Options
+from dhd.search.request import Filter, SearchRequest
 
 
 @click.group()
@@ -93,6 +94,46 @@ def compact(path: Path, forget_replaced: bool, as_json: bool) -> None:
             f"{result.kept_for_replaced_rows:,} more are kept for replaced rows. "
             "--forget-replaced drops those too."
         )
+
+
+@cache.command()
+@click.argument("path", metavar="CACHE", type=PATH)
+@flag(SearchRequest, "where", "Remove the clips, or a timeline's videos, whose rows have this.")
+@json_option
+def remove(path: Path, where: Filter | None, as_json: bool) -> None:
+    """Take videos or clips out for good, with their features and index entries.
+
+    The media stay. Runs trained on the cache no longer find what was removed.
+    """
+    if not where:
+        raise click.UsageError("Say what to remove, as in --where path=take7.mp4.")
+
+    from dhd.base.errors import some
+    from dhd.cache.layout import INDEXES
+    from dhd.cache.reader import FeatureCache
+    from dhd.cache.remove import remove
+    from dhd.search.filters import ClipTable
+
+    opened, had_index = FeatureCache(path), any((path / INDEXES).glob("[!.]*"))
+    result = remove(path, lambda rows: ClipTable(opened.listing(rows)).matching_rows(where))
+    unit = "clips" if opened.timeline is None else "steps"
+    if as_json:
+        print_json(asdict(result))
+    else:
+        click.echo(
+            f"Removed {result.rows:,} rows, {result.replaced_rows:,} replaced rows and "
+            f"{result.dropped:,} {unit}, which frees {result.freed_bytes / 1e6:,.1f} MB. "
+            f"They were of {some(result.paths)}."
+        )
+        if result.copies:
+            click.echo(f"The features of identical files stay: {some(result.copies)}.")
+        if result.unlisted:
+            click.echo(
+                f"{result.unlisted:,} stored {unit} are in no row, and may be of these files too. "
+                "`dhd cache compact` drops them."
+            )
+    if had_index and FeatureCache(path).present.any():
+        open_engine(path, None, None, "cpu").update_index(rebuild=True)
 
 
 @cache.command()

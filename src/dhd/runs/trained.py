@@ -14,6 +14,7 @@ from dhd.base.recent import Recent
 from dhd.base.relocatable_path import find_place
 from dhd.cache.layout import last_change
 from dhd.cache.reader import FeatureCache
+from dhd.cache.removed import without_removed
 from dhd.encoders.base import Encoder
 from dhd.encoders.identity import Identity
 from dhd.encoders.stored import embed_text, use_own_encoder
@@ -22,7 +23,7 @@ from dhd.heads.checks import scores_as_before
 from dhd.heads.registry import BUILT_IN, find_head, head_name
 from dhd.heads.source import STORED, first_edit, head_source, stored_class
 from dhd.manifest.prompts import Prompter
-from dhd.manifest.read_write import STORED_MANIFEST
+from dhd.manifest.read_write import STORED_MANIFEST, read_manifest
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.config import Training, build_config, config_fields
 from dhd.runs.folder import DESCRIPTION, RunFolder
@@ -138,8 +139,9 @@ class TrainedRun:
         if self._cache is None or last_change(self._place) not in (self._version, None):
             cache = self._checked(FeatureCache(self.find("cache")))
             if self.description["manifest"] is not None:
-                cache = cache.relabelled(self.find("manifest"))
-                RunFolder(self.home).check_stored_manifest(cache.rows)
+                rows = read_manifest(self.find("manifest"))
+                cache = cache.relabelled(left := without_removed(cache.path, cache.rows, rows))
+                RunFolder(self.home).check_stored_manifest(cache.rows if left is rows else rows)
             self._use(cache)
             return cache
         return self._cache
