@@ -1,6 +1,7 @@
 """A plain folder of media, or one file, as unlabelled rows."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,18 @@ from dhd.media.frame_folders import is_image, natural_key
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".m2v", ".vob"}
     | {".ts", ".mts", ".m2ts", ".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m"}
+    | {".mod", ".tod", ".dv", ".m2t", ".vro", ".dav", ".wtv", ".dvr-ms", ".trp", ".3gpp"}
+    | {".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpg", ".mjpeg", ".ivf", ".m1v"}
+    | {".qt", ".f4v", ".divx", ".mpe", ".ogm", ".rm", ".rmvb", ".nut", ".apng"}
 )
+_NO_FOOTAGE = re.compile(
+    r"/(@eaDir|@__thumb|@Transcode|M4ROOT/(SUB|THMBNL)|XDROOT/(Sub|Thmbnl)"  # previews
+    r"|CONTENTS/(?-i:ICON|PROXY)"  # those of a P2 card
+    r"|[#@]recycle|\$RECYCLE\.BIN|RECYCLER|Network Trash Folder"  # deleted files
+    r"|[#~]snapshot|@Recently-Snapshot|System Volume Information|lost\+found)$",
+    re.IGNORECASE,
+)
+"""The folders that a NAS, a camera or a system keeps for itself."""
 
 
 def is_video(name: str) -> bool:
@@ -75,11 +87,18 @@ def _walk(folder: str, above: frozenset[str]) -> Iterator[tuple[str, list[str]]]
     real = os.path.realpath(folder)
     if real in above:
         return
-    with os.scandir(folder) as listing:
-        entries = sorted(
-            (e for e in listing if e.name[0] != "."), key=lambda e: natural_key(e.name)
-        )
-    yield folder, [entry.name for entry in entries if not entry.is_dir()]
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if entry.name[0] != "."]
+    except OSError as error:
+        if not above:
+            raise
+        log.warning("%s cannot be listed (%s), and is left out.", folder, error.strerror)
+        return
+    entries.sort(key=lambda entry: natural_key(entry.name))
+    # An entry's own `is_dir` raises for a link that loops.
+    is_folder = {e: os.path.isdir(e) if e.is_symlink() else e.is_dir() for e in entries}  # noqa: PTH112
+    yield folder, [entry.name for entry in entries if not is_folder[entry]]
     for entry in entries:
-        if entry.is_dir():
+        if is_folder[entry] and not _NO_FOOTAGE.search(entry.path.replace(os.sep, "/")):
             yield from _walk(entry.path, above | {real})

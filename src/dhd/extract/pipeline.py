@@ -31,6 +31,7 @@ from dhd.manifest.in_memory import ManifestSource
 from dhd.manifest.prompts import ANY_FOOTAGE
 from dhd.manifest.read_write import read_manifest
 from dhd.manifest.rows import Rows
+from dhd.media.formats import sniff
 
 _INT8 = {"precision": "int8"}
 
@@ -65,6 +66,8 @@ def _extract(
         unshared = {"frame_folders": None} | ({"precision": None} if other.is_int8 else {})
         settings = settings.inheriting(other.options | unshared)
     loose = _read_media(source, settings)
+    if loose is not None:  # what was listed and is not there is no mistake of the user's
+        settings = replace(settings, skip_missing=True)
     settings = with_rate(settings, cache, header, other, loose.path if loose else [], launch.cores)
     encoders = EncoderSet(settings, _inherited_identity(header, like))
     arithmetic = Arithmetic(cache, encoders, settings, launch.cores)
@@ -150,7 +153,7 @@ def _read_media(source: ManifestSource, settings: Settings) -> Rows | None:
         path = Path(source)
         if path.is_dir():
             return read_folder(path, frame_folders=bool(settings.frame_folders), named=settings.add)
-        if is_media(path.name):
+        if is_media(path.name) or (path.is_file() and sniff(str(path), "video") == "video"):
             return read_file(path)
     return None
 

@@ -158,3 +158,7 @@ class Sources:
         self.unreadable[path] = error_reason(error)
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             self.absent.add(path)
+            if os.path.islink(path):  # noqa: PTH114
+                self.unreadable[path] = f"it links to {os.path.realpath(path)}, which is not there"
+        elif isinstance(error, SeveralSeriesError):  # any features of it are of both, mixed
+            self.known.by_path.pop(path, None)

@@ -158,6 +158,8 @@ def write_table(
         if suffix in WORKBOOK_SUFFIXES:
             from dhd.manifest.workbook import write_workbook
 
+            rows = list(rows)
+            _encoded(path, "".join(map(str, chain(*rows))), "utf-8")  # openpyxl does not check
             write_workbook(partial, header, rows)
         elif suffix in _JSON_SUFFIXES:
             records = (dict(zip(header, map(json_value, row), strict=True)) for row in rows)

@@ -24,6 +24,10 @@ _NOT_COLOUR = re.compile(
 _STRAY_SHARE = 0.25  # of the longest series
 
 
+class SeveralSeriesError(DhdError):
+    """A folder holds the frames of more than one clip."""
+
+
 def is_image(path: str) -> bool:
     return path[path.rfind(".") :].lower() in _IMAGE_SUFFIXES
 
@@ -111,7 +115,7 @@ def _colour_series(names: list[str]) -> list[str]:
     kept = [p for p in kept if len(series[p]) > most_strays or not numbers[p] & numbers[main]]
     long = sorted(pattern for pattern in kept if len(series[pattern]) > 1)
     if any(side_by_side(a, b) for a, b in combinations(long, 2)):
-        raise DhdError(
+        raise SeveralSeriesError(
             f"the folder holds several series of frames ({some(long)}), so give each its own folder"
         )
     return [name for pattern in kept for name in series[pattern]]

@@ -26,7 +26,8 @@ _MOST_STRETCH = 8
 def open_stream(path: str) -> tuple[InputContainer, av.VideoStream]:
     container = av.open(path, metadata_errors="ignore")
     stream = cast(av.VideoStream | None, container.streams.best("video"))
-    if stream is None or stream.codec_context is None:
+    cover = av.stream.Disposition.attached_pic  # a picture that comes with sound
+    if stream is None or stream.codec_context is None or cover in stream.disposition:
         container.close()
         raise DhdError("it has no video stream that can be decoded")
     stream.codec_context.thread_count = 1  # files are decoded in parallel, which scales better
