@@ -4,13 +4,19 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from support.media import write_manifest
+import torch
+from support.media import DecodesInThisProcess, write_manifest
 
 import dhd
+from dhd.base import threads
+from dhd.extract import job, launch
 from dhd.extract.launch import Launch, detect_launch, own_files
 from dhd.manifest.read_write import read_manifest
 
@@ -108,3 +114,45 @@ def test_torchrun_on_a_script_without_a_main_guard(tmp_path, manifest, clip, unb
     subprocess.run([*torchrun, *local, script], check=True, timeout=240)
     assert len(list(tmp_path.glob("cache/shards/*.h5"))) >= 2
     np.testing.assert_array_equal(dhd.FeatureCache(tmp_path / "cache").features[:], unbroken)
+
+
+def test_a_rank_of_torchrun_uses_its_share_of_the_cores(extract, manifest, surveyed, monkeypatch):
+    for name, value in (TORCHRUN | {"RANK": "0", "OMP_NUM_THREADS": "1"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(launch, "_usable_cores", lambda: 12)
+    monkeypatch.setattr(job, "DecodePool", DecodesInThisProcess)
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with patch.object(threads, "ThreadPoolExecutor", wraps=ThreadPoolExecutor) as executor:
+            extract(manifest)
+        assert torch.get_num_threads() == 1
+    finally:
+        torch.set_num_threads(before)
+    batches, _, _, (each,) = executor.call_args.args
+    assert batches * each == 3
+
+
+@pytest.mark.parametrize("own_caches", [False, True])
+def test_the_tasks_of_a_job_array_do_the_work_of_each_cache_once(
+    tmp_path, manifest, surveyed, clip, unbroken, monkeypatch, own_caches
+):
+    monkeypatch.setenv("SLURM_ARRAY_TASK_COUNT", "2")
+    both_began, seen, decoded = threading.Barrier(2, timeout=60), set(), []
+
+    def pool(tasks, **_):
+        decoded.extend(clip.key for task in tasks for file in task.files for clip in file.clips)
+        if threading.get_ident() not in seen:
+            seen.add(threading.get_ident())
+            both_began.wait()
+        return DecodesInThisProcess(tasks)
+
+    def task(cache):
+        return dhd.build_cache(manifest, cache, encoder=clip, device="cpu", batch_size=16)
+
+    monkeypatch.setattr(job, "DecodePool", pool)
+    caches = [tmp_path / "cache", tmp_path / ("other" if own_caches else "cache")]
+    with ThreadPoolExecutor(2) as tasks:
+        for cache in tasks.map(task, caches):
+            np.testing.assert_array_equal(cache.features[:], unbroken)
+    assert len(decoded) == len(unbroken) * len(set(caches))

@@ -1,8 +1,9 @@
 """The extraction loop: decode workers feed the encoder, and finished clips go into shards."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from dhd.cache.shards import ShardWriter, to_float16
 from dhd.encoders.identity import Identity
 from dhd.encoders.runner import EncoderRunner
 from dhd.extract.encoder_inputs import EncoderInputs
+from dhd.extract.launch import Launch
 from dhd.extract.settings import Settings
 from dhd.extract.summary import ExtractionSummary
 from dhd.media.fingerprints import Source
@@ -37,11 +39,10 @@ def run_job(
     runner: EncoderRunner,
     identity: Identity,
     settings: Settings,
-    cores: int,
     summary: ExtractionSummary,
 ) -> dict[int, str]:
     """Extract the files' clips. Returns why the others could not be, by key."""
-    on_cpu = runner.device.type == "cpu"
+    on_cpu, cores = runner.device.type == "cpu", summary.launch.cores
     by_step = bool(settings.timeline) and not runner.takes_clips
     # Where a scene is still, a CPU does little but decode. Workers that are not needed wait.
     usual_workers = cores - 1 if not on_cpu else cores if by_step else (cores + 2) // 3
@@ -70,6 +71,7 @@ def run_job(
     shared_cores = cores if on_cpu and not runner.is_compiled else None
     with (
         progress(title, total, settings.fps) as advance,
+        _own_threads(summary.launch, on_cpu),
         batch_threads(shared_cores) as (executor, parallel),
         DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=backlog) as pool,
         # Last, so that it saves before a slow batch is waited for.
@@ -90,11 +92,23 @@ def run_job(
         batches.finish()
     summary.precision, summary.redone_batches = runner.precision, runner.redone_batches
     warn_of_long_videos(whole_seconds, frames)
-    summary.extracted = assembler.stored
+    summary.extracted += assembler.stored
     summary.device, summary.workers = str(runner.device), min(workers, len(tasks))
-    summary.seconds["waiting_for_decoders"] = pool.waited_seconds
-    summary.seconds["writing"] = shards.seconds
+    summary.seconds["waiting_for_decoders"] += pool.waited_seconds
+    summary.seconds["writing"] += shards.seconds
     return {key: failures[key] for key in assembler.unfinished}
+
+
+@contextmanager
+def _own_threads(launch: Launch, on_cpu: bool) -> Iterator[None]:
+    """Give torch the rank's share of the cores, where torchrun has left it one thread."""
+    before = torch.get_num_threads()
+    if on_cpu and launch.has_one_thread:
+        torch.set_num_threads(launch.cores)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _say_disk_cost(cache: Path, size: int, plain_bytes: int) -> None:

@@ -23,6 +23,10 @@ class Launch:
     size: int = 1
     cores: int = 1
     """This process's share of the machine."""
+    has_one_thread: bool = False
+    """torchrun sets OMP_NUM_THREADS=1 for several ranks on a machine, however many cores it has."""
+    array_size: int = 1
+    """The tasks of a SLURM job array, of which each is a launch like this one."""
 
 
 def detect_launch(environ: Mapping[str, str] = os.environ) -> Launch:
@@ -32,10 +36,11 @@ def detect_launch(environ: Mapping[str, str] = os.environ) -> Launch:
         except ValueError:
             raise DhdError(f"{name} is {environ[name]!r}, not a whole number. Unset it.") from None
 
-    cores, rank, size = _usable_cores(), 0, 1
+    cores, rank, size, local_size = _usable_cores(), 0, 1, 1
     if "RANK" in environ and "WORLD_SIZE" in environ:
         rank, size = number("RANK", 0), number("WORLD_SIZE", 1)
-        cores //= max(number("LOCAL_WORLD_SIZE", 1), 1)
+        local_size = max(number("LOCAL_WORLD_SIZE", 1), 1)
+        cores //= local_size
     elif "SLURM_PROCID" in environ:
         rank = number("SLURM_PROCID", 0)
         if rank or not _is_only_slurm_task(environ):
@@ -43,7 +48,9 @@ def detect_launch(environ: Mapping[str, str] = os.environ) -> Launch:
         cores = min(cores, number("SLURM_CPUS_PER_TASK", cores))
     if not 0 <= rank < size:
         raise DhdError(f"The environment makes this process number {rank} of {size}. Correct it.")
-    return Launch(rank, size, max(cores, 1))
+    has_one_thread = local_size > 1 and environ.get("OMP_NUM_THREADS") == "1"
+    array_size = max(number("SLURM_ARRAY_TASK_COUNT", 1), 1)
+    return Launch(rank, size, max(cores, 1), has_one_thread, array_size)
 
 
 def _is_only_slurm_task(environ: Mapping[str, str]) -> bool:

@@ -21,6 +21,7 @@ from dhd.encoders.encoder_set import EncoderSet
 from dhd.encoders.identity import Identity
 from dhd.extract.arithmetic import Arithmetic
 from dhd.extract.folder import is_media, read_file, read_folder
+from dhd.extract.job_array import in_turns
 from dhd.extract.launch import Launch, detect_launch
 from dhd.extract.preflight import preflight, preflight_timelines
 from dhd.extract.rate import with_rate
@@ -120,10 +121,9 @@ def _extract(
 
         runner = arithmetic.runner(header)
         loaded = time.perf_counter()
-        failed = run_job(
-            files, sources.by_path, cache, runner, identity, settings, launch.cores, summary
-        )
-        failures |= {found.row_keys.get(key, key): reason for key, reason in failed.items()}
+        for part in in_turns(files, sources.by_path, cache, launch):
+            failed = run_job(part, sources.by_path, cache, runner, identity, settings, summary)
+            failures |= {found.row_keys.get(key, key): reason for key, reason in failed.items()}
         summary.seconds["encoding"] = time.perf_counter() - loaded - sum(summary.seconds.values())
     summary.seconds |= {"checking": checked - began, "loading": loaded - checked}
 
