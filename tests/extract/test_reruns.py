@@ -3,16 +3,24 @@
 import json
 import os
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.encoders import tiny_clip
-from support.media import write_animation, write_frames, write_manifest, write_video
+from support.media import (
+    DecodesInThisProcess,
+    write_animation,
+    write_frames,
+    write_manifest,
+    write_video,
+)
 
 import dhd
-from dhd.extract import embed, sources
-from dhd.media import fingerprints
+from dhd.extract import embed, job, sources
+from dhd.media import fingerprints, sampling
 from dhd.media.frame_folders import natural_key
 
 
@@ -171,42 +179,66 @@ def in_natural_order(folder, _):
     return sorted(map(str, Path(folder).iterdir()), key=natural_key)
 
 
-def test_misread_files_keep_their_features_until_they_are_redone(tmp_path, extract, monkeypatch):
-    data = tmp_path / "data"
-    write_frames(data / "timed", ["0.25.png", "0.5.png", "0.75.png", "1.png"])
-    write_frames(data / "plain", ["1.bmp", "2.bmp", "3.bmp", "4.bmp"])
-    write_animation(data / "moving.png", range(4))
-    manifest = write_manifest(
-        data / "m.csv", [{"path": p} for p in ("timed", "moving.png", "plain")]
-    )
-    with monkeypatch.context() as patch:  # as the first release chose keys and kinds
-        patch.setattr(fingerprints, "sampled_frame_files", in_natural_order)
-        patch.setattr(sources, "content_kind", lambda _, by_suffix: by_suffix)
-        extract(manifest, "--frames", 4)
-    old, times = dhd.FeatureCache(tmp_path / "cache"), file_times(tmp_path / "cache")
-    assert extracted(extract, manifest) == 0
-    assert file_times(tmp_path / "cache") == times
-    manifest = data.rename(tmp_path / "moved") / "m.csv"
-    assert extracted(extract, manifest) == 0
+@pytest.fixture
+def as_first_release(tmp_path, extract, monkeypatch):
+    """Extracts with its keys and kinds, and leaves the cache without probes, as it did."""
 
-    assert "matches --redo '*.gif'" in extract(manifest, "--redo", "*.gif", fails=True).stderr
-    redo = ("--redo", "*.png", "--redo", "moved/timed/")
-    assert [extracted(extract, manifest, *options) for options in (redo, redo, ())] == [2, 0, 0]
-    new = dhd.FeatureCache(tmp_path / "cache")
-    assert (new.keys != old.keys).tolist() == [True, True, False]  # so that indexes take them in
-    np.testing.assert_array_equal(new.features[:2], new.features[[2, 2]])
-    assert not np.array_equal(old.features[1], new.features[1])
-    copy = shutil.copy(manifest.with_name("moving.png"), tmp_path / "copy.png")
+    def run(*arguments, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(fingerprints, "sampled_frame_files", in_natural_order)
+            patch.setattr(sources, "content_kind", lambda _, by_suffix: by_suffix)
+            patch.setattr(sampling, "sampled_frame_files", in_natural_order)
+            patch.setattr(job, "DecodePool", DecodesInThisProcess)
+            extract(*arguments, **options)
+        header = json.loads((tmp_path / "cache/cache.json").read_bytes())
+        del header["identity"]["probe"], header["identity"]["text_probe"]
+        (tmp_path / "cache/cache.json").write_text(json.dumps(header))
+        return dhd.FeatureCache(tmp_path / "cache")
+
+    return run
+
+
+def test_what_the_first_release_misread_is_redone_unasked(tmp_path, extract, as_first_release):
+    data = tmp_path / "data"
+    part = write_video(data / "plain.ts", 10).read_bytes()
+    (data / "joined.ts").write_bytes(part + part)
+    Image.fromarray(np.full((8, 8), 1.5, np.float32)).save(data / "float.tif")
+    Image.new("RGB", (8, 8)).save(data / "plain.tif")
+    misread = [
+        write_frames(data / "timed", ["0.25.png", "0.5.png", "0.75.png", "1.png"]),
+        write_animation(data / "moving.png", range(4)),
+        write_video(data / "hdr.mp4", 4, tags={"color_trc": 18}),
+        write_video(data / "wide.mp4", 4, tags={"sample_aspect_ratio": Fraction(2)}),
+        write_video(data / "late.mkv", 4, times=[1, 1.1, 1.2, 1.3], sound_seconds=2),
+        data / "joined.ts",
+        data / "float.tif",
+        write_frames(data / "two", ["a1.jpg", "a2.jpg", "b1.jpg", "b2.jpg"]),
+    ]
+    right = [
+        write_frames(data / "plain", ["1.bmp", "2.bmp", "3.bmp", "4.bmp"]),
+        write_video(data / "plain.mp4", 4),
+        data / "plain.ts",
+        data / "plain.tif",
+    ]
+    manifest = write_manifest(data / "m.csv", [{"path": path.name} for path in misread + right])
+    old = as_first_release(manifest, "--frames", 4)
+
+    result = extract(manifest, "--json", fails=True)
+    assert "several series" in result.stderr
+    new, times = dhd.FeatureCache(old.path), file_times(old.path / "sources")
+    assert (new.keys != old.keys).tolist() == [True] * len(misread) + [False] * len(right)
+    assert json.loads(result.stdout)["extracted"] == len(misread) - 1
+    np.testing.assert_array_equal(new.features[:2], new.features[[len(misread)] * 2])
+    assert extracted(extract, manifest, fails=True) == 0
+    assert file_times(old.path / "sources") == times
+    copy = shutil.copy(data / "moving.png", tmp_path / "copy.png")
     assert new.relabelled([{"path": copy}]).keys.tolist() == [new.keys[1]]
 
 
-def test_an_old_cache_of_images_keeps_its_one_frame(tmp_path, extract, monkeypatch):
+def test_adding_to_a_first_release_cache_redoes_its_rows(tmp_path, extract, as_first_release):
     (tmp_path / "data").mkdir()
     write_animation(tmp_path / "data/moving.webp", range(4))
-    with monkeypatch.context() as patch:
-        patch.setattr(sources, "content_kind", lambda _, by_suffix: by_suffix)
-        extract(tmp_path / "data")
-    assert extracted(extract, tmp_path / "data") == 0
-    assert dhd.FeatureCache(tmp_path / "cache").identity.frames == 1
-    extract(tmp_path / "data", output=tmp_path / "new")
-    assert dhd.FeatureCache(tmp_path / "new").identity.frames == 8
+    assert as_first_release(tmp_path / "data").identity.frames == 1
+    assert extracted(extract, write_frames(tmp_path / "more", ["1.png"]), "--add") == 2
+    cache = dhd.FeatureCache(tmp_path / "cache")
+    assert [len(np.unique(clip, axis=0)) for clip in cache.features] == [4, 1]

@@ -33,7 +33,6 @@ def build_cache(
     text_encoder: str | os.PathLike[str] | None = None,
     prompts: Mapping[str, str | Sequence[str]] | None = None,
     device: str | TorchDevice | None = None,
-    redo: str | Sequence[str] = (),
     **options: Any,
 ) -> FeatureCache:
     """Embed whatever `output` still lacks of the manifest's clips and labels.
@@ -72,7 +71,6 @@ def build_cache(
         aligned=False,  # only an import can be told that
         prompts=prompts,
         device=None if device is None else str(device),
-        redo=(redo,) if isinstance(redo, str) else tuple(map(str, redo)),
         **options,
     )
     model = None if like is None else Path(like)

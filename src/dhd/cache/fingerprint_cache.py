@@ -29,6 +29,7 @@ class KnownSources:
         for path in sorted(new, key=_written_at):
             with suppress(OSError, checksummed_hdf5.DamagedFileError):
                 stored = checksummed_hdf5.read(path)
+                stored.setdefault("misread", np.full(len(stored["path"]), -1))
                 kinds, *numbers = (stored[name].tolist() for name in Source._fields)
                 sources = map(Source, [_KINDS[kind] for kind in kinds], *numbers)
                 self.by_path.update(zip(stored["path"], sources, strict=True))
@@ -37,7 +38,7 @@ class KnownSources:
         """Add `sources`, and write them to a new file."""
         kinds = np.array([_KINDS.index(source.kind) for source in sources.values()], np.uint8)
         columns = {"path": list(sources), "kind": kinds}
-        for name, dtype in zip(Source._fields[1:], ("<i8", "<i8", "<u8", "<f8"), strict=True):
+        for name, dtype in zip(Source._fields[1:], ("<i8", "<i8", "<u8", "<f8", "i1"), strict=True):
             columns[name] = np.array([getattr(s, name) for s in sources.values()], dtype)
         self.by_path.update(sources)
         path = checksummed_hdf5.add(self._folder, columns)

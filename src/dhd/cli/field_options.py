@@ -35,7 +35,6 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "SECONDS": {"type": float, "show_default": True},
     "COUNT": {"type": int, "show_default": True},
     "COLUMN=VALUE": {"multiple": True, "callback": _filter},
-    "PATTERN": {"multiple": True},
     "FLAG": {"is_flag": True},
 }
 

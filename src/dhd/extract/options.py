@@ -60,9 +60,3 @@ class Options:
     frame_folders: bool | None = option(
         "SWITCH", "In a plain folder, each folder of images is one clip."
     )
-    redo: tuple[str, ...] = option(
-        "PATTERN",
-        "Extract again the files that match, such as '*.webp', where an earlier release misread "
-        "them. Each clip is redone once, so the same command resumes.",
-        (),
-    )

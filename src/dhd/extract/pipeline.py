@@ -12,8 +12,10 @@ from dhd.base.locks import folder_lock
 from dhd.base.progress import log
 from dhd.cache import layout, reports
 from dhd.cache.layout import Header
+from dhd.cache.relabel import clips_of
 from dhd.cache.replace_rows import store_rows
 from dhd.cache.shards import Catalogue
+from dhd.cache.stored_rows import read_rows
 from dhd.cache.text import add_text, texts_to_add
 from dhd.cache.timeline import are_stored
 from dhd.cache.verify import discard_damaged_files, set_aside_damaged_files
@@ -81,7 +83,13 @@ def _extract(
     frames = encoders.frames  # which may take loading the encoder
     windows = bool(settings.timeline) and encoders.takes_clips
     early_loading = time.perf_counter() - asking
+    may_be_misread = header is not None and not header.identity.probe  # release 0.1 stored none
+    if may_be_misread and settings.add and (cache / layout.ROWS).exists():
+        old = read_rows(cache).rows
+        rows = _with_misread_rows(rows, old, Sources(old, cache, frames, settings, launch))
     sources = Sources(rows, cache, frames, settings, launch)
+    if may_be_misread:
+        sources.find_misread()
     if settings.fps:
         found = preflight_timelines(rows, sources, settings.fps, windows=windows)
     else:
@@ -156,6 +164,16 @@ def _read_media(source: ManifestSource, settings: Settings) -> Rows | None:
         if is_media(path.name) or (path.is_file() and sniff(str(path), "video") == "video"):
             return read_file(path)
     return None
+
+
+def _with_misread_rows(rows: Rows, old: Rows, sources: Sources) -> Rows:
+    """The rows to add, and then those of the cache's `old` ones that may need extracting again."""
+    sources.find_misread()
+    sources.save()
+    paths = {path for path, s in sources.by_path.items() if s.misread > 0 or s.kind == "frames"}
+    listed = set(clips_of(rows))
+    numbers = [i for i, clip in enumerate(clips_of(old)) if clip[0] in paths and clip not in listed]
+    return rows.followed_by(old.take(numbers))
 
 
 def _inherited_identity(header: Header | None, like: Path | None) -> Identity | None:

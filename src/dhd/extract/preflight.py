@@ -11,7 +11,6 @@ from dhd.base.errors import DhdError, some
 from dhd.base.progress import log
 from dhd.cache.stored_rows import KeyedRows, place_of, source_folder
 from dhd.cache.timeline import Timeline, check_segments, misfits
-from dhd.extract.keys import current_keys
 from dhd.extract.launch import Launch, own_files
 from dhd.extract.sources import Sources
 from dhd.manifest.rows import Rows
@@ -35,7 +34,7 @@ class Preflight:
 
 
 def preflight(rows: Rows, sources: Sources) -> Preflight:
-    keys, launch = current_keys(rows, sources), sources.launch
+    keys, launch = sources.keys(rows), sources.launch
     pending = np.flatnonzero(sources.catalogue.locate(keys) < 0)
     ends, errors, shortened = _fitted_ends(rows, pending, sources)
     if rows.may_be_cut_already and 2 * len(errors) > len(rows):
@@ -67,7 +66,7 @@ def preflight(rows: Rows, sources: Sources) -> Preflight:
 
 def preflight_timelines(rows: Rows, sources: Sources, fps: float, *, windows: bool) -> Preflight:
     """With `windows`, for a clip encoder, each step is a clip. Otherwise it is one frame."""
-    keys, kinds = current_keys(rows.without_times(), sources), sources.kinds
+    keys, kinds = sources.keys(rows.without_times()), sources.kinds
     unmeasured = [path for path, source in sources.by_path.items() if math.isnan(source.duration)]
     sources.inspect(dict.fromkeys(unmeasured, math.inf))
     for path in (path for path, kind in kinds.items() if kind == "frames"):

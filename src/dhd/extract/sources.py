@@ -1,15 +1,18 @@
 """Finding each file of a manifest, its fingerprint and its length."""
 
 import math
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dhd.base.progress import progress
+from dhd.base.errors import some
+from dhd.base.progress import log, progress
 from dhd.cache.fingerprint_cache import KnownSources
 from dhd.cache.shards import Catalogue
 from dhd.extract.launch import Launch
@@ -23,8 +26,11 @@ from dhd.media.fingerprints import (
     fingerprint,
     hash64,
     look_at,
+    redone_keys,
 )
 from dhd.media.formats import content_kind
+from dhd.media.frame_folders import SeveralSeriesError
+from dhd.media.misread import MisreadTask
 from dhd.media.pool import DecodePool
 from dhd.media.sampling import error_reason
 from dhd.media.worker import DurationTask
@@ -63,12 +69,33 @@ class Sources:
             self._read_each(paths, find_kind)
             self._measure({path: needed[path] for path in paths if self.kinds.get(path) == "video"})
 
+    def find_misread(self) -> None:
+        """In a cache of release 0.1, give the files that it misread other keys. Asks only once."""
+        unknown = [path for path, source in self.by_path.items() if source.misread < 0]
+        for paths in self._chunks("Checking how files were read", unknown):
+            tasks = [MisreadTask(path, self.by_path[path].kind, self.frames) for path in paths]
+            for path, answer in self._answers(tasks):
+                if isinstance(answer, bool):
+                    source = self.by_path[path]._replace(misread=int(answer))
+                    source = source._replace(duration=math.nan) if answer else source
+                    self.by_path[path] = self.unsaved[path] = source
+        if misread := [path for path in unknown if self.by_path[path].misread > 0]:
+            log.info(
+                "Release 0.1, which made this cache, misread files such as %s, so they are "
+                "extracted anew. Train and index again afterwards.",
+                some(misread),
+            )
+
     def keys(self, rows: Rows) -> NDArray[np.uint64]:
+        """The key under which each row's features are stored, or will be."""
         prints = {path: source.fingerprint for path, source in self.by_path.items()}
         for path in self.unreadable.keys() - prints:  # features outlive their media
             earlier = self.known.by_path.get(path)
             prints[path] = earlier.fingerprint if earlier else hash64([ascii(path).encode()])
-        return clip_keys([prints[path] for path in rows.path], rows.start, rows.end)
+        keys = clip_keys([prints[path] for path in rows.path], rows.start, rows.end)
+        misread = {path for path, source in self.by_path.items() if source.misread > 0}
+        is_redone = self.catalogue.locate(redone_keys(keys)) >= 0
+        return np.where(is_redone | [p in misread for p in rows.path], redone_keys(keys), keys)
 
     def save(self) -> None:
         if self.unsaved:
@@ -110,35 +137,41 @@ class Sources:
             source = check_unchanged(path, source, self.frames)
             earlier = self.known.by_path.get(path)
             if earlier is not None and earlier.fingerprint == source.fingerprint:
-                source = source._replace(duration=earlier.duration)
+                source = source._replace(duration=earlier.duration, misread=earlier.misread)
             self.by_path[path] = self.unsaved[path] = source
 
         self._read_each(list(new), read)
 
     def _measure(self, needed: dict[str, float]) -> None:
-        settings, tasks = self.settings, []
+        tasks = []
         for path, seconds in needed.items():
             source, shared = self.by_path[path], self.known.by_path.get(path)
-            if shared and shared[:4] == source[:4]:  # another process may have measured it since
+            # Another process may have measured it since.
+            if shared and shared[:4] == source[:4] and shared.misread == source.misread:
                 source = self.by_path[path] = shared
             is_too_short = source.duration < seconds < math.inf
             if seconds > 0 and (math.isnan(source.duration) or is_too_short):
                 tasks.append(DurationTask(path, seconds))
+        for path, answer in self._answers(tasks):
+            if isinstance(answer, float):
+                source = self.by_path[path]._replace(duration=answer)
+                self.by_path[path] = self.unsaved[path] = source
+            elif self.settings.timeline:  # a clip may yet be decoded, or else fails with a reason
+                self.unreadable[path] = answer
+
+    def _answers(self, tasks: Sequence[DurationTask | MisreadTask]) -> Iterator[tuple[str, Any]]:
+        """With their paths. A file that has changed meanwhile is unreadable, and gets none."""
         if not tasks:
             return
-        workers = settings.workers or min(self.launch.cores, 1 + len(tasks) // 32)
-        with DecodePool(tasks, workers=workers, timeout=settings.timeout, backlog=64) as pool:
+        workers = self.settings.workers or min(self.launch.cores, 1 + len(tasks) // 32)
+        with DecodePool(tasks, workers=workers, timeout=self.settings.timeout, backlog=64) as pool:
             for task, answer in pool.answers():
-                try:  # or another video's length would be remembered for this one
-                    source = check_unchanged(task.path, self.by_path[task.path], self.frames)
+                try:
+                    check_unchanged(task.path, self.by_path[task.path], self.frames)
                 except (OSError, ValueError) as error:
                     self.unreadable[task.path] = error_reason(error)
-                    continue
-                if isinstance(answer, float):
-                    source = source._replace(duration=answer)
-                    self.by_path[task.path] = self.unsaved[task.path] = source
-                elif settings.timeline:  # a clip may yet be decoded, or else fails with a reason
-                    self.unreadable[task.path] = answer
+                else:
+                    yield task.path, answer
 
     def _read_each(self, paths: list[str], read: Callable[[str], None]) -> None:
         """Call `read` in threads. A file for which it fails is noted as unreadable."""

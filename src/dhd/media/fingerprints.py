@@ -34,6 +34,8 @@ class Source(NamedTuple):
     fingerprint: int = 0
     duration: float = float("nan")
     """Seconds, for videos whose segments have been checked."""
+    misread: int = -1
+    """In a cache of release 0.1, whether that misread the file: 1, 0, or -1 until it is known."""
 
 
 def look_at(path: str, frames: int) -> Source:
@@ -53,7 +55,7 @@ def look_at(path: str, frames: int) -> Source:
 def fingerprint(path: str, source: Source, frames: int) -> int:
     kind = source.kind.encode()
     if source.kind == "frames":
-        return hash_frames(sampled_frame_files(path, frames))
+        return hash64([kind, *(Path(f).read_bytes() for f in sampled_frame_files(path, frames))])
     with Path(path).open("rb") as file:
         if source.kind == "image" or source.size <= _WHOLE_FILE_BYTES:
             return hash64([kind, hashlib.file_digest(file, "sha256").digest()])
@@ -70,10 +72,6 @@ def check_unchanged(path: str, source: Source, frames: int) -> Source:
     if now[:3] != source[:3] and fingerprint(path, now, frames) != source.fingerprint:
         raise DhdError("it changed while it was being extracted")
     return source._replace(changed=now.changed)
-
-
-def hash_frames(files: list[str]) -> int:
-    return hash64([b"frames", *(Path(file).read_bytes() for file in files)])
 
 
 def hash64(parts: Iterable[bytes | memoryview]) -> int:
@@ -101,5 +99,8 @@ def clip_keys(
 
 
 def redone_keys(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The keys that these clips have once `dhd extract --redo` has read them again."""
+    """The keys of these clips where they were extracted again, as they had been misread.
+
+    A stored key's features never change, since indexes and runs refer to them by it.
+    """
     return keys ^ _REDONE

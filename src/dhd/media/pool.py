@@ -16,9 +16,10 @@ from dataclasses import replace
 from typing import Any
 
 from dhd.base.errors import DhdError
+from dhd.media.misread import MisreadTask
 from dhd.media.worker import FINISHED, HEARTBEAT, DecodeTask, DurationTask
 
-Task = DecodeTask | DurationTask
+Task = DecodeTask | DurationTask | MisreadTask
 
 TIMEOUT_SECONDS = 60
 
