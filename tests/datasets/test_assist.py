@@ -274,6 +274,9 @@ def completion(content, reason="stop"):
         completion(None),
         completion("<think>hm</think> "),
         completion("<think>move | bow, or", "length"),
+        completion("<think>move | bow, or"),
+        completion("move | b", "error"),
+        completion("move |", "content_filter"),
         (400, "content_filter", {}),
     ],
 )
@@ -282,6 +285,14 @@ def test_an_empty_or_failed_reply_is_asked_again(label, server, answer):
     assert label(*server.flags)["assist"] == {"asked": 4, "cached": 0, "dropped": 2}
     server.fault = about("violin", completion([{"type": "text", "text": "move | violin"}]))
     assert label(*server.flags)["assist"] == {"asked": 1, "cached": 3, "dropped": 1}
+    assert outcomes() == ASSISTED
+
+
+def test_an_empty_reply_that_an_earlier_release_stored_is_asked_again(label, server, tmp_path):
+    label(*server.flags)
+    file = tmp_path / "o.answers.jsonl"
+    file.write_text(file.read_text().replace('"reply": "move | violin"', '"reply": ""'))
+    assert label(*server.flags)["assist"]["asked"] == 1
     assert outcomes() == ASSISTED
 
 

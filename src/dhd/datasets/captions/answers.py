@@ -33,7 +33,7 @@ class Answers:
         for line in stored.splitlines():
             with suppress(ValueError, KeyError, TypeError):  # a damaged line is asked again
                 record = json.loads(line)
-                if record["format_version"] == FORMAT_VERSION:
+                if record["format_version"] == FORMAT_VERSION and record["reply"]:
                     self._replies[record["key"]] = str(record["reply"])
         # Appending now also shows, before anything is paid for, that the file can be written.
         self._append("\n" if stored and not stored.endswith(b"\n") else "")

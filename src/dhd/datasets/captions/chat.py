@@ -13,6 +13,7 @@ KEY_VARIABLE = "DHD_ASSIST_KEY"
 
 _RETRIES, _TIMEOUT_SECONDS = 4, 300
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_UNFINISHED = ("length", "content_filter", "error", "abort")
 _HEADERS = {"host", "accept", "content-type", "content-length", "user-agent"}
 _CURES = {
     401: f"Put a valid key in the environment variable {KEY_VARIABLE}.",
@@ -46,17 +47,17 @@ class Chat:
         )
 
     def reply(self, messages: list[Any]) -> str:
-        """The reply without its reasoning. It is empty if it was filtered or cut short."""
+        """The reply without its reasoning. It is empty if it was filtered, cut short or failed."""
         options = self._options
         try:
             completion = self._client.chat.completions.create(
                 model=self.name, messages=messages, **options
             )
             choice = completion.choices[0]
-            text: Any = "" if choice.finish_reason == "length" else choice.message.content or ""
+            text: Any = "" if choice.finish_reason in _UNFINISHED else choice.message.content or ""
             if isinstance(text, list):
                 text = "".join(part.get("text", "") for part in text)
-            return self._redacted(text.rpartition("</think>")[2].strip())
+            return self._redacted(text.rpartition("</think>")[2].partition("<think>")[0].strip())
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
             if status == 400 and "content_filter" in text:  # or one caption would block the rest
