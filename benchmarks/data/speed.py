@@ -66,7 +66,7 @@ def main():
     size = parser.parse_args().rows
     jobs = [
         (["split"], clips, size, COPY),
-        (["split", "--group-by", "take"], clips, size, COPY),
+        (["split", "--paper"], clips, size, COPY),
         (["label"], captions, size // 10, PLAIN_SPACY),
     ]
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from dhd.cli import main as dhd
 
-SPLITTING = "--group-by", "video", "--drop-conflicts", "--train-share", 0.6
+SPLITTING = "--train-share", 0.6
 COLUMNS = {
     "Val AUC": ("val", "closed", "auc"),
     "Closed: seen": ("test", "closed", "seen"),

@@ -103,7 +103,8 @@ def download(tmp_path_factory):
     for entry, (_, name) in product(takes, CAMERAS.values()):
         folder = root / entry["root_dir"] / "frame_aligned_videos"
         (folder / "downscaled/448").mkdir(parents=True, exist_ok=True)
-        shutil.copy(video, folder / "downscaled/448" / name)
+        own_bytes = video.read_bytes() + entry["take_uid"].encode()  # a copy is the same footage
+        (folder / "downscaled/448" / name).write_bytes(own_bytes)
         if entry["take_uid"] == "plain0":
             shutil.copy(video, folder / name)
     return root

@@ -43,6 +43,13 @@ def test_captions_get_their_labels(cli, english, tmp_path, name):
     assert listed.items() & {("stes", "sets"), ("pikcs", "picks")}
 
 
+def test_labelling_in_place_keeps_the_previous_labels(cli, english, tmp_path):
+    (manifest := tmp_path / "m.csv").write_text(before := "text,verb,noun\nopen door,pull,gate\n")
+    cli("data", "label", manifest, "-o", manifest)
+    assert "gate" not in manifest.read_text()
+    assert (tmp_path / "m.backup-1.csv").read_text() == before
+
+
 def test_awkward_captions_in_a_narration_column(cli, english, tmp_path):
     expected = [
         (r["text"], r["condition"], r["object"]) for r in records(HERE / "awkward_captions.csv")

@@ -198,14 +198,22 @@ def label(as_json: bool, **options: Any) -> None:
     "--train-share", default=0.48, show_default=True, help="The share of samples to train on."
 )
 @click.option(
-    "--drop-conflicts",
+    "--drop-conflicts/--keep-conflicts",
+    default=None,
+    help="Where whole videos or groups allow too few unseen pairs, leave the rows in the way "
+    "without a split.  [default: drop, but keep with --paper]",
+)
+@click.option(
+    "--paper",
     is_flag=True,
-    help="Where groups allow too few unseen pairs, leave the rows in the way without a split.",
+    help="The DHD paper's procedure, which puts overlapping clips of a video in different splits.",
 )
 @json_option
 def split(manifest: Path, output: Path, as_json: bool, **options: Any) -> None:
-    """Make train, val and test splits that hold out a third of the pairs."""
+    """Make train, val and test splits that share no footage and hold out a third of the pairs."""
     from dhd.base.files import refuse_overwrite
+    from dhd.datasets.groups import PROTOCOL
+    from dhd.datasets.previous import keeping_previous
     from dhd.datasets.splits import split_rows
     from dhd.datasets.statistics import describe
     from dhd.manifest import read_write
@@ -214,7 +222,11 @@ def split(manifest: Path, output: Path, as_json: bool, **options: Any) -> None:
     refuse_overwrite([output], read_write.pair_lists_named(table))
     rows = read_write.rows_of(table, replacing=("split",))
     splits = split_rows(rows, **options)
-    read_write.rewrite_manifest(table, output, {"split": splits})
+    changes = {"split": splits}
+    if options["paper"] or table.find(PROTOCOL):
+        changes[PROTOCOL] = ["paper" if options["paper"] else ""] * len(rows)
+    with keeping_previous(output):
+        read_write.rewrite_manifest(table, output, changes)
     _print_stats(describe(replace(rows, split=splits)), as_json)
 
 

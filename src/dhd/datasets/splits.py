@@ -5,15 +5,18 @@ of its units are in val, or all in test.
 """
 
 import random
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import log
-from dhd.datasets.groups import EVENT, clip_keys, column_keys, has_column
+from dhd.datasets.groups import EVENT, RECORDINGS, clip_keys, column_keys, file_keys, has_column
 from dhd.manifest.rows import SPLITS, Rows
 
 Pair = tuple[str, str]
@@ -25,6 +28,7 @@ _UNSEEN_ROOM = 0.8
 # A long tail's head pairs would use up that room at once, so it opens as pairs are added.
 _ROOM_AT_FIRST = 0.25
 _MOST_VIEWS = 10  # of one event, in the mean; more suggests that the column names kinds of event
+_STRETCHES = 21  # enough to share out, and few enough that neighbouring clips mostly stay together
 _MOST_FOR_TRAIN = 0.85  # of the seen pairs' spare samples
 
 
@@ -37,15 +41,38 @@ class _Unit:
     split: str = ""
 
 
+@dataclass(frozen=True)
+class _Attempt:
+    """A split, with what tells whether it serves."""
+
+    splits: list[str]
+    units: int
+    wanted: dict[str, int]
+    pairs: dict[str, set[Pair]]
+
+    @property
+    def short_of_unseen(self) -> dict[str, int]:
+        """The unseen pairs of each split that has under half of those wanted."""
+        counts = {split: len(self.pairs[split] - self.pairs["train"]) for split in self.wanted}
+        return {split: count for split, count in counts.items() if count < self.wanted[split] / 2}
+
+    @property
+    def merit(self) -> tuple[bool, bool]:
+        """Whether each split has rows, and whether val and test have seen and unseen pairs."""
+        train, *others = self.pairs.values()
+        return all(self.pairs.values()), all(pairs & train and pairs - train for pairs in others)
+
+
 def split_rows(
     rows: Rows,
     *,
     seed: int = 0,
     group_by: Sequence[str] = (),
     train_share: float = 0.48,
-    drop_conflicts: bool = False,
+    drop_conflicts: bool | None = None,
+    paper: bool = False,
 ) -> list[str]:
-    """Each row's split. A row that lacks a label gets ""."""
+    """Each row's split. A row that lacks a label, or that is in the way, gets ""."""
     if not 0 < train_share < 1:
         raise DhdError(f"The train share is {train_share}. Give a number between 0 and 1.")
     pairs = zip(rows.condition, rows.object, strict=True)
@@ -55,17 +82,73 @@ def split_rows(
             f"No row of {rows.source} has both a condition and an object. Add those columns; "
             "`dhd data label` makes them from captions."
         )
-    keyings = [clip_keys(rows), *([column_keys(rows, EVENT)] if has_column(rows, EVENT) else [])]
-    events = _units(pair_of, keyings)
+
+    def columns(*names: str) -> list[list[Hashable]]:
+        return [column_keys(rows, name) for name in names if has_column(rows, name)]
+
+    files = file_keys(rows)
+    events = [clip_keys(rows, files), *columns(EVENT)]
     groups = [column_keys(rows, name) for name in group_by]
-    units = _units(pair_of, keyings + groups) if groups else events
+    recordings = [] if paper else [files, *columns(*RECORDINGS)]
+    drop_conflicts = not paper if drop_conflicts is None else drop_conflicts
+    attempt = partial(_attempt, events, seed, train_share, drop_conflicts)
+    best = attempt(pair_of, groups + recordings)
+    if recordings and not all(best.merit):
+        stretches = _stretches(rows, _units(pair_of, recordings))
+        within = {row: pair for row, pair in pair_of.items() if stretches[row] is not None}
+        if within and (by_time := attempt(within, [*groups, stretches])).merit > best.merit:
+            log.info("There are too few videos to keep them whole, so they are split by time.")
+            best = by_time
+
+    cure = "A pair can be unseen only if it has two samples and its words are in other pairs too."
+    event_count = len(_units(pair_of, events))
+    or_drop = "" if drop_conflicts else " Or pass --drop-conflicts."
+    if group_by:
+        cure = f"Group by a finer column.{or_drop}"
+    elif has_column(rows, EVENT) and len(pair_of) > _MOST_VIEWS * event_count:
+        cure = (
+            f"Rows with one value of {EVENT!r} are views of one moment, and stay together. "
+            "Rename that column if it holds something else."
+        )
+    elif best.units < event_count:
+        cure = (
+            "The rows of one file, video or take stay together. Label more videos, or give the "
+            f"rows a start and an end, by which a video can be split.{or_drop}"
+        )
+    if empty := [split for split in SPLITS if not best.pairs[split]]:
+        raise DhdError(
+            f"{rows.source} has too few samples to split: {len(pair_of):,} labelled rows, in "
+            f"{best.units:,} groups that stay whole, leave none for {' or '.join(empty)} once "
+            f"train has every word. {cure}"
+        )
+    for split, count in best.short_of_unseen.items():
+        log.warning("%s has %d unseen pairs, not %d. %s", split, count, best.wanted[split], cure)
+    if dropped := sum(not best.splits[row] for row in pair_of):
+        log.info(
+            "%s labelled rows get no split: they would put an unseen pair, or the same footage, "
+            "into two.",
+            f"{dropped:,}",
+        )
+    return best.splits
+
+
+def _attempt(
+    event_keys: list[list[Hashable]],
+    seed: int,
+    train_share: float,
+    drop_conflicts: bool,
+    pair_of: dict[int, Pair],
+    group_keys: list[list[Hashable]],
+) -> _Attempt:
+    events, units = _units(pair_of, event_keys), _units(pair_of, event_keys + group_keys)
     event_counts = Counter(pair for event in events for pair in event.pairs)
     repeated = sorted(pair for pair, count in event_counts.items() if count > 1)
+    has_groups, row_count = len(units) < len(events), len(event_keys[0])
 
     generator = random.Random(seed)
     generator.shuffle(units)
     generator.shuffle(repeated)
-    if not group_by:  # nearly every large group has some pair with a single sample
+    if not has_groups:  # nearly every large group has some pair with a single sample
         for unit in units:
             if any(event_counts[pair] == 1 for pair in unit.pairs):
                 unit.split = "train"
@@ -73,34 +156,39 @@ def split_rows(
     wanted = {split: max(1, round(unseen * share)) for split, share in _HELD_OUT.items()}
     hold_out = _HoldOut(units, wanted, held_out_samples=(1 - train_share) * len(pair_of))
     hold_out.choose_pairs(repeated)
-    if group_by:
+    if has_groups:
         hold_out.choose_units(units)
     _place_seen(units, train_share * len(pair_of))
-    splits = _row_splits(units, len(rows))
 
-    if drop_conflicts and _short_of_unseen(splits, pair_of, wanted):
-        shares = {s: share * (1 - train_share) for s, share in _HELD_OUT.items()}
-        _share_out(units, {"train": train_share} | shares)
-        splits = _row_splits(units, len(rows))
+    def judged(splits: list[str]) -> _Attempt:
+        pairs = {s: {pair for row, pair in pair_of.items() if splits[row] == s} for s in SPLITS}
+        return _Attempt(splits, len(units), wanted, pairs)
+
+    whole = judged(_row_splits(units, row_count))
+    if not (drop_conflicts and has_groups and (whole.short_of_unseen or not all(whole.merit))):
+        return whole
+    shares = {s: share * (1 - train_share) for s, share in _HELD_OUT.items()}
+    _share_out(units, {"train": train_share} | shares)
+    shared_out = _row_splits(units, row_count)
+    _train_on_every_word(units)
+    with_every_word = _row_splits(units, row_count)
+    for splits in (with_every_word, shared_out):
         _drop_conflicts(splits, pair_of, repeated, wanted)
+    attempts = judged(with_every_word), judged(shared_out), whole
+    return max(attempts, key=lambda attempt: (attempt.merit, not attempt.short_of_unseen))
 
-    cure = "A pair can be unseen only if it has two samples and its words are in other pairs too."
-    if group_by:
-        cure = f"Group by a finer column{'' if drop_conflicts else ', or pass --drop-conflicts'}."
-    elif has_column(rows, EVENT) and len(pair_of) > _MOST_VIEWS * len(units):
-        cure = (
-            f"Rows with one value of {EVENT!r} are views of one moment, and stay together. "
-            "Rename that column if it holds something else."
-        )
-    if empty := [split for split in SPLITS if split not in splits]:
-        raise DhdError(
-            f"{rows.source} has too few samples to split: {len(pair_of):,} labelled rows, in "
-            f"{len(units):,} groups that stay whole, leave none for {' or '.join(empty)} once "
-            f"train has every word. {cure}"
-        )
-    for split, count in _short_of_unseen(splits, pair_of, wanted).items():
-        log.warning("%s has %d unseen pairs, not %d. %s", split, count, wanted[split], cure)
-    return splits
+
+def _stretches(rows: Rows, recordings: list[_Unit]) -> list[Hashable]:
+    """Equal for rows within one stretch of a recording's time. None for a row across two."""
+    start, end = np.nan_to_num(rows.start), np.nan_to_num(rows.end, nan=np.inf)
+    size = max(1, sum(len(recording.rows) for recording in recordings) // _STRETCHES)
+    keys: list[Hashable] = [None] * len(rows)
+    for number, recording in enumerate(recordings):
+        cuts = np.sort(start[recording.rows])[size::size].tolist()
+        for row in recording.rows:
+            if (stretch := bisect_right(cuts, start[row])) >= bisect_left(cuts, end[row]):
+                keys[row] = (number, stretch)
+    return keys
 
 
 def _units(pair_of: dict[int, Pair], keyings: list[list[Hashable]]) -> list[_Unit]:
@@ -223,13 +311,12 @@ def _share_out(units: list[_Unit], quotas: dict[str, float]) -> None:
         placed[unit.split] += len(unit.rows)
 
 
-def _short_of_unseen(
-    splits: list[str], pair_of: dict[int, Pair], wanted: dict[str, int]
-) -> dict[str, int]:
-    """The unseen pairs of each split that has under half of those wanted."""
-    pairs = {s: {pair for row, pair in pair_of.items() if splits[row] == s} for s in SPLITS}
-    counts = {split: len(pairs[split] - pairs["train"]) for split in wanted}
-    return {split: count for split, count in counts.items() if count < wanted[split] / 2}
+def _train_on_every_word(units: list[_Unit]) -> None:
+    trained: set[Pair] = set()
+    for unit in sorted(units, key=lambda unit: unit.split != "train"):
+        if not trained.issuperset(words := {w for pair in unit.pairs for w in _primitives(pair)}):
+            unit.split = "train"
+            trained |= words
 
 
 def _drop_conflicts(

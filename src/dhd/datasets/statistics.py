@@ -8,7 +8,14 @@ from typing import Any
 
 from dhd.base.errors import DhdError, some
 from dhd.base.files import replacing
-from dhd.datasets.groups import EVENT, clip_keys, column_keys, has_column, places_by_value
+from dhd.datasets.groups import (
+    EVENT,
+    clip_keys,
+    column_keys,
+    file_keys,
+    has_column,
+    places_by_value,
+)
 from dhd.manifest.rows import SPLITS, Rows
 
 Pair = tuple[str, str]
@@ -107,7 +114,8 @@ def _label_leaks(pairs_of: dict[str, set[Pair]], sampled: dict[str, set[Pair]]) 
 
 
 def _media_leaks(rows: Rows, group_by: Sequence[str]) -> list[str]:
-    keyings = {"clips": clip_keys(rows)}
+    files = file_keys(rows)
+    keyings = {"clips": clip_keys(rows, files)}
     for name in [EVENT] * has_column(rows, EVENT) + list(group_by):
         keyings[f"values of {name!r}"] = column_keys(rows, name)
     leaks = [
@@ -115,10 +123,10 @@ def _media_leaks(rows: Rows, group_by: Sequence[str]) -> list[str]:
         for kind, keys in keyings.items()
         if (found := _crossings(keys, rows.split))
     ]
-    if overlaps := _overlaps(rows):
+    if overlaps := _overlaps(rows, files):
         leaks.append(
             f"{len(overlaps):,} clips overlap in time with a clip of another split, such as in "
-            f"{_both(rows, *overlaps[0])}. `dhd data split --group-by path` keeps them apart."
+            f"{_both(rows, *overlaps[0])}. `dhd data split` without --paper keeps them apart."
         )
     return leaks
 
@@ -137,12 +145,12 @@ def _crossings(keys: list[Hashable], splits: list[str]) -> list[tuple[int, int]]
     return list(crossings.values())
 
 
-def _overlaps(rows: Rows) -> list[tuple[int, int]]:
+def _overlaps(rows: Rows, files: list[Hashable]) -> list[tuple[int, int]]:
     """Rows that start inside a different clip of another split, each after that clip's row."""
     clips = defaultdict(list)
     for row, (start, end) in enumerate(zip(rows.start.tolist(), rows.end.tolist(), strict=True)):
         if rows.path[row] and rows.split[row]:
-            clips[rows.path[row]].append((max(0.0, start), min(math.inf, end), row))
+            clips[files[row]].append((max(0.0, start), min(math.inf, end), row))
     overlaps = []
     for in_file in clips.values():
         longest: dict[str, tuple[float, float, int]] = {}

@@ -21,6 +21,7 @@ from dhd.datasets.captions.review import (
     write_review,
 )
 from dhd.datasets.captions.sentences import MAX_CHARACTERS
+from dhd.datasets.previous import keeping_previous
 from dhd.manifest.lists import read_words
 from dhd.manifest.read_write import (
     CAPTION_NAMES,
@@ -117,7 +118,9 @@ def label_manifest(
     for path, version in versions.items():
         if path.is_file() and file_version(path) != version:
             raise DhdError(f"{path} was changed meanwhile, and is left as it is. Run this again.")
-    rewrite_manifest(table, output, {"condition": conditions, "object": objects, STATUS: statuses})
+    changes = {"condition": conditions, "object": objects, STATUS: statuses}
+    with keeping_previous(output):
+        rewrite_manifest(table, output, changes)
     write_review(own_file, listed, proposals, edited)
     write_table(spelling_file, ("word", "correction", "samples", "example"), corrections)
     summary = {

@@ -10,6 +10,7 @@ from typing import Any
 from dhd.base.errors import DhdError, some
 from dhd.base.files import refuse_overwrite
 from dhd.base.progress import log
+from dhd.datasets.previous import keeping_previous
 from dhd.manifest.paths import folder_of, path_cell
 from dhd.manifest.read_write import pair_lists_beside, write_manifest
 from dhd.manifest.rows import SPLITS
@@ -57,7 +58,8 @@ def write_imported(imported: ImportedDataset, output: Path) -> dict[str, Any]:
         )
     folder = folder_of(output)
     columns["path"] = [path_cell(path, folder) for path in paths]
-    write_manifest(output, columns, imported.pairs)
+    with keeping_previous(output), keeping_previous(pair_lists_beside(output)):
+        write_manifest(output, columns, imported.pairs)
     splits = Counter(columns.get("split", []))
     return {
         "manifest": str(output),
