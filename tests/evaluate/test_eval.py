@@ -207,10 +207,10 @@ def test_dropping_an_eps_term_equals_a_head_without_it(run, tmp_path, term):
     assert dhd.Run.load(tmp_path / "run", device="cpu").evaluate() == dropped
 
 
-def test_clips_that_training_saw_are_called_out(run, cli, tmp_path):
+def test_clips_that_training_saw_are_refused(run, cli, tmp_path):
     swapped = [(c, o, {"train": "test", "test": "train"}.get(s, s)) for c, o, s in labels()]
     other = make_cache(tmp_path, swapped, noise=2.0)
-    assert "160 of these 160 test clips" in cli("eval", run.path, "--cache", other.path).stderr
+    assert "all 160 test clips" in cli("eval", run.path, "--cache", other.path, fails=True).stderr
 
 
 def test_mistakes_are_named(run, cli, tmp_path):

@@ -196,6 +196,17 @@ def test_moment_recall_of_a_run(trained, tmp_path, cli):
     assert "Searching for" not in result.stderr
 
 
+def test_moments_that_the_run_trained_on_are_left_out(trained, tmp_path, cli):
+    start = 6 * [split for *_, split in labels()].index("train") + 1
+    moment = {"start": start, "end": start + 4, "text": "peel lemon"}
+    rows = [moment | {"path": f"/footage/{name}.mp4"} for name in ("old", "new")]
+    command = "eval", trained / "run", "--json", "--moments"
+    result = json.loads(cli(*command, write_manifest(tmp_path / "both.csv", rows)).stdout)
+    assert (result["queries"], result["left_out"]) == (1, 1)
+    refused = cli(*command, write_manifest(tmp_path / "old.csv", rows[:1]), fails=True)
+    assert "trained on every moment" in refused.stderr
+
+
 @pytest.mark.parametrize(("shot", "found"), [(1, 1), (3, 3), (4, 0)])
 def test_a_few_large_changes_in_a_row_are_cuts_and_more_are_motion(shot, found):
     changes = np.array([0.02] * 5 + [0.4] * shot + [0.02] * 5)

@@ -64,7 +64,9 @@ def test_a_kill_at_any_rename_leaves_one_whole_run(fit, cache, tmp_path, monkeyp
 
     def after_a_copy(rename):
         def copying(*paths):
-            shutil.copytree(old.path, tmp_path / f"killed{next(numbers):02}")
+            copy = tmp_path / f"killed{next(numbers):02}"
+            # The lease would name this process, which lives on.
+            shutil.copytree(old.path, copy, ignore=shutil.ignore_patterns("*.lease"))
             rename(*paths)
 
         return copying

@@ -129,6 +129,8 @@ def _evaluate(run: Path | None, as_json: bool, **options: Any) -> None:
 def _print_moment_recall(result: dict[str, Any]) -> None:
     queries = f"{result['split'] or ''} queries".strip()
     recalls, collection = result["recall_at_iou"], result["collection"]
+    if result["left_out"]:
+        click.echo(f"{result['left_out']:,} moments overlap a training clip, and are left out.")
     print_table(
         (*(f"Recall at IoU {least}" for least in recalls), "Mean IoU"),
         [[*map(percent, recalls.values()), percent(result["mean_iou"])]],
@@ -169,6 +171,11 @@ def _print_evaluation(result: dict[str, Any], *, by_pair: bool) -> None:
     if result["missing_rows"]:
         click.echo(
             f"{result['missing_rows']:,} rows have no features or scores, and are not counted."
+        )
+    if trained_on := result.get("trained_on"):
+        click.echo(
+            "Of the clips whose footage the run trained on, {left_out:,} are left out and "
+            "{counted:,} are counted.".format(**trained_on)
         )
     if feasibility := result.get("feasibility"):
         click.echo("Feasibility ({source}) masked {masked_pairs:,} pairs.".format(**feasibility))

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dhd.base.errors import DhdError, some
 from dhd.base.progress import log
 from dhd.base.relocatable_path import find_place
+from dhd.cache.overlap import leave_out
 from dhd.cache.reader import FeatureCache
+from dhd.datasets.groups import follows_protocol
 from dhd.evaluate.scored_split import ScoredSplit
 from dhd.heads.base import Head
 from dhd.heads.checks import check_follows_lexicon
@@ -34,6 +37,8 @@ class Benchmark:
 
     def __init__(self, run: TrainedRun, head: Head, cache: FeatureCache, *, is_own: bool) -> None:
         self.run, self.head, self.cache = run, head, cache
+        self.trained_on: dict[str, dict[str, int]] = {}
+        """By split, how many clips that share footage with training `samples` has found."""
         self._pairs = {split: split_pairs(cache.rows, split) for split in SPLITS}
         self._is_own = is_own = is_own or self._is_own_data_relabelled()
         self._trained = set(run.vocabulary.pairs(head.seen.cpu().numpy()))
@@ -83,14 +88,33 @@ class Benchmark:
                 f"{cache.rows.source} has no labelled {split} rows with features. "
                 + (f"Use --split {others[-1]}." if others else "Give it labels and a split column.")
             )
-        leaked = int(np.isin(cache.keys[samples.rows], self.run.train_keys).sum())
-        if leaked and split != "train":
-            log.warning(
-                "%s of these %s %s clips were in the run's training set, so the figures are too "
-                "high. If the splits changed since, train again.",
-                *(f"{leaked:,}", f"{len(samples):,}", split),
+        return samples if split == "train" else self._held_out(samples, split)
+
+    def _held_out(self, samples: Samples, split: str) -> Samples:
+        """Without the footage that the run trained on, unless the split's protocol counts it."""
+        is_trained_on = self.run.was_trained_on(self.cache)
+        kept = leave_out(samples, is_trained_on & ~self._follows_protocol(), split)
+        if not len(kept):
+            raise DhdError(
+                f"{self.run.path} was trained on the footage of all {len(samples):,} {split} clips "
+                f"of {self.cache.rows.source}. Evaluate on other footage, or make new splits with "
+                "`dhd data split` and train on those."
             )
-        return samples
+        if counted := int(is_trained_on[kept.rows].sum()):
+            log.warning(
+                "%s of %s %s clips share footage with a training clip, as their protocol allows. "
+                "New footage will score lower.",
+                *(f"{counted:,}", f"{len(kept):,}", split),
+            )
+        if counted or len(kept) < len(samples):
+            self.trained_on[split] = {"left_out": len(samples) - len(kept), "counted": counted}
+        return kept
+
+    def _follows_protocol(self) -> NDArray[np.bool_]:
+        """By row, whether it is of a published split that the run took."""
+        rows, run = self.cache.rows, self.run
+        is_runs = np.isin(run.train_keys, self.cache.keys[np.array(rows.split) == "train"]).all()
+        return is_runs & follows_protocol(rows)
 
     def batches(self, samples: Samples) -> Iterator[Tensor]:
         return feature_batches(self.cache, samples.rows, self.run.device)

@@ -50,6 +50,8 @@ class Evaluation(Metrics):
     feasibility: dict[str, Any] | None = None
     retrieval: dict[str, Any] | None = None
     transfer: dict[str, Any] | None = None
+    trained_on: dict[str, int] | None = None
+    """If clips share footage with training, how many are "left_out" and how many "counted"."""
 
     def to_json(self) -> dict[str, Any]:
         own = dataclasses.fields(self)[len(dataclasses.fields(Metrics)) :]
@@ -74,6 +76,7 @@ def evaluate(
         feasibility=feasibility,
         retrieval=retrieval_metrics(benchmark, scored.samples) if options.retrieval else None,
         transfer=benchmark.transfer_report(scored.samples),
+        trained_on=benchmark.trained_on.get(options.split),
     )
 
 

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from dhd.base.errors import DhdError, some
 from dhd.base.progress import log
+from dhd.cache.overlap import leave_out, overlaps_train
+from dhd.datasets.groups import follows_protocol
 from dhd.evaluate.score_columns import ScoreColumns, own_manifest
 from dhd.evaluate.score_matrix import open_scores, small_array, texts
 from dhd.evaluate.score_rows import manifest_rows
@@ -65,6 +67,7 @@ class ScoreFile:
         labels = [(rows.condition[row], rows.object[row]) for row in numbers.tolist()]
         self._columns = ScoreColumns(path, arrays, self.vocabulary, labels)
         self._seen = self._mask("train")
+        self._is_left_out = overlaps_train(rows) & ~follows_protocol(rows)
         self._has_warned = False
 
     def score(self, split: str, world: str, top_k: int = 1) -> ScoredSplit:
@@ -118,6 +121,8 @@ class ScoreFile:
                 f"{len(pairs):,} pairs, such as {some(named)}. Save scores for all of them."
             )
         samples = select_samples(self.rows, self._place >= 0, split, self.vocabulary, self.path)
+        if split != "train" and not len(samples := leave_out(samples, self._is_left_out, split)):
+            raise Unavailable(f"{self.rows.source} has no {split} clip that is apart from train's.")
         batches = partial(self._batches, samples, world)
         return ScoredSplit(self.rows, split, samples, self.vocabulary, world, bias, batches)
 

@@ -45,9 +45,8 @@ class Opener:
                 f"{path} has no run.json." if path.exists() else "The run folder is gone."
             )
         description = folder.describe()
-        for what in ("cache", "manifest"):
-            if (place := description[what]) and find_place(place, path) is None:
-                raise Unavailable(f"The {what} is no longer at {place['absolute']}.")
+        if find_place(description["cache"], path) is None:
+            raise Unavailable(f"The cache is no longer at {description['cache']['absolute']}.")
         named = [head_name(head) for head in self.heads]
         head = next((name for name in (STORED, description["head"]) if name in named), None)
         try:

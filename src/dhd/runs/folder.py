@@ -158,6 +158,7 @@ class RunFolder:
         vocabulary: Vocabulary,
         task: Task,
         train_keys: NDArray[np.uint64],
+        train_footage: NDArray[np.int64],
         manifest: Rows | None,
         *,
         afresh: bool,
@@ -167,6 +168,7 @@ class RunFolder:
         tensors = {name: value for name, value in vars(task).items() if isinstance(value, Tensor)}
         sizes = {name: value for name, value in vars(task).items() if isinstance(value, int)}
         tensors["train_keys"] = torch.from_numpy(train_keys.view(np.int64))
+        tensors["train_footage"] = torch.from_numpy(train_footage)
         # In this order, a kill never leaves a description beside another run's checkpoint.
         if afresh:
             (self.path / _CHECKPOINT).unlink(missing_ok=True)
@@ -248,13 +250,14 @@ class RunFolder:
         """For a user's head, a few clips' `features` and the `scores` that training left."""
         return self._load(_PROBE)[0] if self._stored_digest(_PROBE) else None
 
-    def read_task(self) -> tuple[Task, NDArray[np.uint64]]:
-        """The task, and the cache keys of the clips that the run trained on."""
+    def read_task(self) -> tuple[Task, NDArray[np.uint64], NDArray[np.int64] | None]:
+        """The task, and the training clips' keys and footage. Early releases stored no footage."""
         tensors, sizes = self._load(_TASK)
         try:
             train_keys = tensors.pop("train_keys").numpy().view(np.uint64)
+            footage = tensors.pop("train_footage", None)
             fields: dict[str, Any] = sizes | tensors
-            return Task(**fields), train_keys
+            return Task(**fields), train_keys, None if footage is None else footage.numpy()
         except (KeyError, TypeError) as error:
             raise self._damaged(_TASK) from error
 

@@ -1,11 +1,14 @@
 """A trained head with its vocabulary, which evaluation, prediction and search work on."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dhd.base.device import choose_device
 from dhd.base.errors import DhdError, some
@@ -13,7 +16,9 @@ from dhd.base.progress import log
 from dhd.base.recent import Recent
 from dhd.base.relocatable_path import find_place
 from dhd.cache.layout import last_change
+from dhd.cache.overlap import footage_of, overlapping, without_namesakes
 from dhd.cache.reader import FeatureCache
+from dhd.cache.relabel import moved_with_media
 from dhd.cache.removed import without_removed
 from dhd.encoders.base import Encoder
 from dhd.encoders.identity import Identity
@@ -59,7 +64,7 @@ class TrainedRun:
         self.head_name: str = description["head"]
         self.config: dict[str, Any] = description["config"]
         self.identity = Identity.from_json(description["identity"])
-        task, self.train_keys = folder.read_task()
+        task, self.train_keys, self._train_footage = folder.read_task()
         self.vocabulary = folder.read_vocabulary(task)
         self.history = folder.read_history()
         self.best_epoch: int = result["best_epoch"]
@@ -151,6 +156,18 @@ class TrainedRun:
         cache = self.open_cache(other)
         return cache if other is not None else self._footage.get(cache, cache.with_other_clips)
 
+    def was_trained_on(self, cache: FeatureCache) -> NDArray[np.bool_]:
+        """By row of `cache`, whether it is a training clip or overlaps one."""
+        footage, trained = footage_of(cache), self._train_footage
+        is_same = np.isin(cache.keys, self.train_keys)
+        if trained is None:  # an early release stored only the keys
+            trained = footage[:0]
+            with suppress(DhdError):  # the run's own cache may be gone
+                own = self.open_cache()
+                trained = footage_of(own)[np.isin(own.keys, self.train_keys)]
+        trained = np.concatenate([without_namesakes(trained, footage), footage[is_same]])
+        return is_same | overlapping(footage, trained)
+
     def _use(self, cache: FeatureCache | None) -> None:
         """Keep the run's own cache open until it is written to."""
         self._cache = cache
@@ -194,10 +211,14 @@ class TrainedRun:
         place = self.description[what]
         if place["relative"] == STORED_MANIFEST:
             place = place | {"relative": RunFolder(self.home).file(STORED_MANIFEST)}
-        if (found := find_place(place, self.home)) is None:
+        found = find_place(place, self.home)
+        if found is None and what == "manifest":
+            found = moved_with_media(Path(self.find("cache")), place["absolute"])
+        if found is None:
             raise DhdError(
                 f"The {what} that {self.path} was trained on is no longer at {place['absolute']}. "
-                f"Put it back, or give its new place with --{what}."
+                f"Put it back, or give its new place with --{what}"
+                + ("." if what == "cache" else " to `dhd eval`. Other commands take --cache alone.")
             )
         return found
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from dhd.base.errors import DhdError
 from dhd.base.progress import log, progress
 from dhd.cache.reader import FeatureCache
 from dhd.manifest.read_write import CAPTION_NAMES, local_rows, read_manifest_table
+from dhd.runs.trained import TrainedRun
 from dhd.search.centred import sentence_vectors
 from dhd.search.engine import Engine
 from dhd.search.moments.boundaries import iou
@@ -28,7 +30,9 @@ RANKS = (1, 5, 10)
 class Moments:
     """A table of sentences, each with the video and the span that it describes."""
 
-    def __init__(self, path: Path, cache: FeatureCache, split: str) -> None:
+    def __init__(
+        self, path: Path, cache: FeatureCache, split: str, run: TrainedRun | None = None
+    ) -> None:
         if cache.timeline is None:
             raise DhdError(
                 f"Moments are found in a timeline, but {cache.path} holds clips. Make a cache with "
@@ -50,12 +54,19 @@ class Moments:
             except DhdError as error:
                 raise table.error(row, str(error)) from error
         self.rows = rows.take(kept)
+        if run is not None and self.split != "train":
+            is_new = ~run.was_trained_on(cache.relabelled(self.rows))
+            if not is_new.any():
+                raise DhdError(f"{run.path} trained on every moment of {path}. Use other footage.")
+            self.rows = self.rows.take(np.flatnonzero(is_new).tolist())
+            self.texts = list(compress(self.texts, is_new))
+        self.left_out = len(kept) - len(self.texts)
         self.videos = cache.relabelled(self.rows).videos
 
 
 def moment_recall(engine: Engine, path: Path, split: str, length: float | None) -> dict[str, Any]:
     """A sentence in which a run finds nothing to search for counts as a miss."""
-    moments, everything = Moments(path, engine.cache, split), engine.clips.select()
+    moments, everything = Moments(path, engine.cache, split, engine.run), engine.clips.select()
     row_videos, count = engine.cache.videos, len(moments.texts)
     own = np.zeros(count)
     in_video, found = np.zeros((2, count, max(RANKS)), bool)
@@ -81,6 +92,7 @@ def moment_recall(engine: Engine, path: Path, split: str, length: float | None) 
     return {
         "split": moments.split,
         "queries": count,
+        "left_out": moments.left_out,
         "videos": everything.count,
         "recall_at_iou": {str(least): percent(own >= least) for least in IOUS},
         "mean_iou": percent(own),

@@ -17,7 +17,9 @@ from torch import Tensor
 
 from dhd.base.errors import DhdError, some
 from dhd.base.progress import log, progress
+from dhd.cache.overlap import footage_of, leave_out, overlapping
 from dhd.cache.reader import FeatureCache
+from dhd.datasets.groups import follows_protocol
 from dhd.encoders.choice import EncoderChoice
 from dhd.heads.base import Head, Task
 from dhd.heads.registry import head_name
@@ -64,7 +66,7 @@ class TrainingData:
                 f"{rows.source} has {conditions:,} conditions and {objects:,} objects, over the "
                 f"limit of {MOST_PAIRS:,} possible pairs. Check that those columns hold labels."
             )
-        self.train, self.val, self.test = (
+        self.train, self._listed_val, self.test = (
             select_samples(rows, self.cache.present, split, self.vocabulary) for split in SPLITS
         )
         if len(self.train) < 2:
@@ -72,6 +74,9 @@ class TrainingData:
                 f"Training needs at least 2 train rows with features; {self.cache.path} has "
                 f"{len(self.train)}. Add rows, or finish `dhd extract`."
             )
+        self.footage = footage_of(self.cache)
+        leaks = overlapping(self.footage, self.footage[self.train.rows]) & ~follows_protocol(rows)
+        self.val = leave_out(self._listed_val, leaks, "val")
         self.masks = {split: self.vocabulary.mask(pairs[split]) for split in SPLITS}
         self._resident: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
@@ -79,7 +84,7 @@ class TrainingData:
     def digest(self) -> str:
         """A hash of the vocabulary, and of the train and val clips and labels."""
         digest = hashlib.sha256(json.dumps(dataclasses.astuple(self.vocabulary)).encode())
-        for split, samples in (("train", self.train), ("val", self.val)):
+        for split, samples in (("train", self.train), ("val", self._listed_val)):
             for array in (self.cache.keys[samples.rows], samples.pairs, self.masks[split]):
                 digest.update(array.tobytes())
         return digest.hexdigest()

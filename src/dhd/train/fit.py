@@ -83,9 +83,9 @@ def train_or_open(
             if overwrite or not _is_trained(folder, description):
                 place = folder.successor if overwrite and folder.has_progress() else folder
                 afresh = not (_holds if overwrite else _can_resume)(place, description)
-                keys = data.cache.keys[data.train.rows]
+                clips = data.cache.keys[data.train.rows], data.footage[data.train.rows]
                 place.begin(
-                    description, data.vocabulary, task, keys, data.rows_in_memory, afresh=afresh
+                    description, data.vocabulary, task, *clips, data.rows_in_memory, afresh=afresh
                 )
                 _log_start(head, model, data, where)
                 _train_and_store(model, loader, config.training, place, on_epoch)
