@@ -14,7 +14,7 @@ import dhd
 from benchmarks.shared.reference_encoders import reference
 from dhd.encoders import backends
 from dhd.encoders.names import load_encoder, local_digest, local_path
-from dhd.encoders.runner import EncoderRunner
+from dhd.encoders.runner import EncoderRunner, encode_texts
 from dhd.encoders.weights import digest_of
 
 # How to save it, the time steps that it makes of four frames, and whether it has a text tower.
@@ -102,7 +102,24 @@ def test_text_is_that_of_the_librarys_own_pipeline(kind, extracted):
     expected = reference(name).texts(TEXTS)
     assert cosines(cache.embed_text("object", TEXTS), expected).min() >= 0.9999
     assert cosines(expected[0], expected[1]) < 0.999
-    assert np.isfinite(cache.embed_text("object", ["long " * 200])).all()
+
+
+@pytest.mark.parametrize("kind", OF_TEXT)
+def test_a_text_beyond_the_context_counts_to_its_last_word(kind, extracted):
+    name, cache = extracted(kind)
+    one, other, repeats = "open the door", "cut a lemon", 64 if kind == "sentences" else 8
+    text = " ".join([one] * repeats + [other] * repeats)
+    whole, start = cache.embed_text("object", [text, text.replace(other, one)])
+    assert np.abs(whole - start).max() > 1e-3
+    with pytest.raises(dhd.DhdError, match=r"prompt .* too long"):
+        encode_texts(load_encoder(name, text=True), [text + "{}"], ["jar"], torch.device("cpu"))
+
+
+def test_it_is_the_mean_of_its_halves(extracted):
+    _, cache = extracted("hf siglip")
+    halves = ["open the kitchen door", "cut a small lemon"]
+    whole, *parts = cache.embed_text("object", [" ".join(halves), *halves])
+    assert cosines(whole, sum(parts)) > 0.99999
 
 
 @pytest.mark.parametrize("kind", OF_PIXELS)

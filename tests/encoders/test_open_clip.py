@@ -13,7 +13,8 @@ from support.similarity import cosines
 
 import dhd
 from benchmarks.shared.reference_encoders import reference
-from dhd.encoders.names import load_encoder, local_path
+from dhd.encoders.names import canonical, load_encoder, local_path
+from dhd.extract.embed import embed_clips
 
 OWN = {"resize_mode": "squash", "interpolation": "bilinear", "mean": [0.5] * 3, "std": [0.2] * 3}
 
@@ -82,10 +83,17 @@ def checkpoint(tmp_path, clip, monkeypatch):
     return file
 
 
+def describe(checkpoint):
+    config = {"model_cfg": {"quick_gelu": True}, "preprocess_cfg": OWN}
+    checkpoint.with_name("open_clip_config.json").write_text(json.dumps(config))
+
+
 @pytest.mark.parametrize("name", ["Tiny:{}", "Tiny:quick:{}"])
 def test_a_checkpoint_keeps_the_activation_and_preprocessing_of_its_weights(
     build, checkpoint, name
 ):
+    if name == "Tiny:{}":
+        describe(checkpoint)
     tagged, bare = build("Tiny:quick", "tagged"), build(name.format(checkpoint), "bare")
     assert bare.identity.differences(tagged.identity) == []
     np.testing.assert_array_equal(bare.features[:], tagged.features[:])
@@ -94,10 +102,47 @@ def test_a_checkpoint_keeps_the_activation_and_preprocessing_of_its_weights(
     assert "QuickGELU" in {type(module).__name__ for module in modules}
 
 
-def test_a_checkpoint_of_doubtful_settings_warns_and_does_not_mix(build, checkpoint, caplog):
-    open_clip.pretrained._PRETRAINED["Tiny"]["plain"] = OWN | {"file": str(checkpoint)}
-    build(f"Tiny:{checkpoint}")
-    assert "Tiny:TAG:CHECKPOINT" in caplog.text
+@pytest.mark.parametrize(
+    ("model", "doubt"),
+    [
+        ("ViT-B-32", "quick_gelu"),  # OpenAI's weights have it, and LAION's do not
+        ("RN50", "quick_gelu"),  # all published weights have it, and any trained afresh do not
+        ("ViT-B-16-SigLIP", "mean, std"),
+        ("ViT-B-32-quickgelu", None),
+        ("ViT-S-32", None),  # no weights are published
+    ],
+)
+def test_a_bare_checkpoint_is_refused_unless_its_settings_are_sure(checkpoint, model, doubt):
+    name = f"{model}:{checkpoint}"
+    if doubt:
+        with pytest.raises(dhd.DhdError, match=f"differ in {doubt}.*write {model}:TAG:"):
+            canonical(name)
+    else:
+        assert canonical(name) == name
+
+
+def test_a_stored_bare_checkpoint_is_read_as_it_was(build, checkpoint):
+    """Release 0.2 took what all the tags agree on."""
+    old = build(f"Tiny:quick:{checkpoint}")
+    expected, header = old.features[:], old.path / "cache.json"
+    header.write_text(header.read_text().replace("Tiny:quick:", "Tiny:"))
+    shutil.rmtree(old.path / "shards")
+    np.testing.assert_array_equal(build(f"Tiny:{checkpoint}").features[:], expected)
+
+
+def test_a_checkpoint_that_lost_its_configuration_embeds_nothing_new(build, checkpoint):
+    open_clip.pretrained._PRETRAINED["Tiny"].clear()
+    describe(checkpoint)
+    cache = build(f"Tiny:{checkpoint}")
+    checkpoint.with_name("open_clip_config.json").unlink()
+    with pytest.raises(dhd.DhdError, match="no longer computes"):
+        cache.embed_text("object", ["window"])
+    with pytest.raises(dhd.DhdError, match="no longer computes"):
+        embed_clips(cache.identity, [(cache.rows.path[2], np.nan, np.nan)])
+
+
+def test_a_checkpoint_under_other_settings_does_not_mix(build, checkpoint):
+    build(f"Tiny::{checkpoint}")
     with pytest.raises(dhd.DhdError, match="vs Tiny:quick"):
         build("Tiny:quick")
     build("Tiny:quick", "tagged")  # there, the same weights are known to be the tag's
@@ -140,7 +185,7 @@ def test_its_run_doubts_a_new_cache_once(tmp_path, build, media, checkpoint, cap
     run = dhd.fit(old, tmp_path / "run", head="linear", config={"epochs": 1})
     run.predict(0, cache=dhd.build_cache(media[0], tmp_path / "alike", like=run.path))
     assert "different activations" not in caplog.text
-    new = build(f"Tiny:{checkpoint}", "new")
+    new = build(f"Tiny:quick:{checkpoint}", "new")
     for _ in range(2):
         run.predict(0, cache=new)
     assert caplog.text.count("different activations") == 1

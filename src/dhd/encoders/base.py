@@ -26,6 +26,8 @@ class Encoder:
         frames: For an encoder that sees a whole clip, its usual number of frames. It then turns
             (batch, frames, 3, height, width) into (batch, time steps, dim) or (batch, dim).
         encode_text: Turns a list of texts and the model's device into (texts, dim).
+        tokenize: Turns a list of texts into the (texts, places) token ids that `encode_text`
+            reads. With it, dhd sees that a text would be cut short, and embeds it in parts.
         encode_grid: For `--grid`. It takes the pixels and the grid's size N, and returns what
             `encode_pixels` does and a feature map of (batch, dim, height, width), or for clips
             (batch, time steps, dim, height, width), with the same dim. dhd pools that to N x N.
@@ -38,5 +40,6 @@ class Encoder:
     encode_pixels: Callable[[Any], Any] | None = None
     frames: int | None = None
     encode_text: Callable[[list[str], Any], Any] | None = None
+    tokenize: Callable[[list[str]], Any] | None = None
     encode_grid: Callable[[Any, int], tuple[Any, Any]] | None = None
     weight_files: Sequence[Path] = ()

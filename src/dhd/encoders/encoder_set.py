@@ -12,6 +12,7 @@ from dhd.encoders import own
 from dhd.encoders.backends import backend_of
 from dhd.encoders.base import Encoder
 from dhd.encoders.choice import DEFAULT_ENCODER, DEFAULT_FRAMES, DEFAULT_TEXT_ENCODER, EncoderChoice
+from dhd.encoders.hub import revision_of
 from dhd.encoders.identity import Identity, TextEmbeddings, probes_differ
 from dhd.encoders.migration import digest_as_stored
 from dhd.encoders.names import canonical, is_own, load_encoder, local_digest, own_name
@@ -57,21 +58,29 @@ class EncoderSet:
             encoder.model.eval()
             return encoder
         log.info("Loading the encoder %s.", name)
-        return load_encoder(name)
+        known = (stored.revision, stored.weights) if name == stored.encoder else ()
+        return load_encoder(name, *known)
 
     @cached_property
     def text_encoder(self) -> Encoder:
         if self._text_name == self._image_name and self.image_encoder.encode_text:
             return self.image_encoder
-        is_default = not (self._choice.text_encoder or self._stored.text_encoder)
+        stored, name = self._stored, self._text_name
+        is_default = not (self._choice.text_encoder or stored.text_encoder)
         why = " (the default; --text-encoder picks another)" * is_default
-        log.info("Loading the text encoder %s%s.", self._text_name, why)
-        return load_encoder(self._text_name, text=True)
+        log.info("Loading the text encoder %s%s.", name, why)
+        known = (stored.text_revision, stored.text_weights) if name == stored.text_encoder else ()
+        return load_encoder(name, *known, text=True)
 
     @property
     def checked_image_encoder(self) -> Encoder:
-        """The stored identity's encoder, unless its weights have changed."""
+        """The stored identity's encoder, unless it has changed."""
         assert self.image_digest
+        stored = self._stored
+        # A commit holds the configuration too, and a user's encoder was probed when it was given.
+        is_pinned = stored.revision and stored.revision == revision_of(self.image_encoder)
+        if stored.probe and not (is_pinned or is_own(stored.encoder)):
+            _check_same_output(stored.encoder, self.probe.values, stored.probe)
         return self.image_encoder
 
     @cached_property
@@ -82,6 +91,8 @@ class EncoderSet:
         if tower := stored_text_tower(self._stored):
             return tower
         assert self.text_digest
+        if not is_own(self._text_name):
+            _check_same_output(self._text_name, self._text["text_probe"], self._stored.text_probe)
         return self.text_encoder
 
     @cached_property
@@ -139,7 +150,7 @@ class EncoderSet:
         return embeddings
 
     def check(self, where: Path, stored: Identity, *, images: bool, text: bool) -> Identity:
-        """Refuse settings other than those of `stored`. Returns it under today's names.
+        """Refuse settings other than those of `stored`. Returns it under today's names and commits.
 
         `images` and `text` say which encoders are about to run, and so must be loaded to be sure.
         """
@@ -158,7 +169,8 @@ class EncoderSet:
                 )
         if isinstance(self._choice.encoder, Encoder):
             own.remember(stored, self._choice.encoder)
-        return replace(stored, encoder=self._image_name, text_encoder=self._text_name)
+        places: dict[str, Any] = {"revision": asked.revision, "text_revision": asked.text_revision}
+        return replace(stored, encoder=self._image_name, text_encoder=self._text_name, **places)
 
     def _settings_in_stages(
         self, stored: Identity, images: bool, text: bool
@@ -228,14 +240,12 @@ class EncoderSet:
     def _image(self) -> dict[str, Any]:
         encoder, digest, probe = self.image_encoder, self.image_digest, self.probe
         assert encoder.preprocessing
-        if self._choice.encoder is None and probes_differ(self._stored.probe, probe.values):
-            raise DhdError(
-                f"{self._image_name} no longer computes the features that it did, though its "
-                "weights are the same. Restore its configuration, or extract and train again."
-            )
+        if self._choice.encoder is None:
+            _check_same_output(self._image_name, probe.values, self._stored.probe)
         resize = self._choice.resize or self._stored.preprocessing.get("resize")
         return {
             "weights": digest,
+            "revision": revision_of(encoder),
             "preprocessing": asdict(encoder.preprocessing.with_resize(resize)),
             "frames": probe.steps if encoder.frames else self.frames,
             "clip_frames": self.frames if encoder.frames else 0,
@@ -248,7 +258,12 @@ class EncoderSet:
         from dhd.encoders.probe import probe_text
 
         digest, probe = self.text_digest, probe_text(self.text_encoder, self._text_name)
-        return {"text_weights": digest, "text_dim": probe.dim, "text_probe": probe.values}
+        return {
+            "text_weights": digest,
+            "text_revision": revision_of(self.text_encoder),
+            "text_dim": probe.dim,
+            "text_probe": probe.values,
+        }
 
     def _identity(self, image: dict[str, Any]) -> Identity:
         identity = Identity(**self._named(), **image, **self._text)
@@ -264,6 +279,14 @@ class EncoderSet:
 def _digest(name: str, stored_name: str, stored_digest: str) -> str:
     """The digest as far as it is known without a download. Another hub name counts as another."""
     return local_digest(name, stored_digest) or (stored_digest if name == stored_name else "")
+
+
+def _check_same_output(name: str, now: list[float], then: list[float]) -> None:
+    if probes_differ(then, now):
+        raise DhdError(
+            f"{name} no longer computes the features that it did, though its weights are the "
+            "same. Restore its configuration, or extract and train again."
+        )
 
 
 def _check_unchanged(name: str, now: str, then: str) -> None:

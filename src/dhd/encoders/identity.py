@@ -13,6 +13,7 @@ TEXT_KINDS = ("condition", "object", "pair")
 TextEmbeddings = dict[str, dict[str, NDArray[np.float32]]]
 """Vectors by kind and text."""
 
+_OPTIONAL = ("grid", "revision", "text_revision")
 _PROBE_TOLERANCE = 3e-4  # far above what CPUs and library releases differ by
 _SAME_WEIGHTS = ", which computes other features from the same weights"
 
@@ -24,6 +25,8 @@ class Identity:
     encoder: str = ""
     weights: str = ""
     """A digest of the weights. It decides whether two encoders are the same; the name does not."""
+    revision: str = ""
+    """The commit of a model on the hub. It says what to download, and is never compared."""
     preprocessing: dict[str, Any] = field(default_factory=dict)
     sampling: str = ""
     frames: int
@@ -37,6 +40,7 @@ class Identity:
     """Projections of the encoder's output for a fixed input. An old identity has none."""
     text_encoder: str = ""
     text_weights: str = ""
+    text_revision: str = ""
     text_probe: list[float] = field(default_factory=list)
     prompts: dict[str, list[str]] = field(default_factory=dict)
     """Templates by kind of text. A text's embedding is the mean over them."""
@@ -66,13 +70,13 @@ class Identity:
         return bool(self.encoder) and self.text_encoder == self.encoder
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "grid" or value}
+        return {key: value for key, value in asdict(self).items() if key not in _OPTIONAL or value}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Identity":
         """Raises KeyError for a lost key, since a default in its place would change features."""
         stored = migrate(stored)
-        names = [f.name for f in fields(cls) if f.name != "grid" or f.name in stored]
+        names = [f.name for f in fields(cls) if f.name not in _OPTIONAL or f.name in stored]
         identity = cls(**{name: stored[name] for name in names})
         sizes = ("resize", "height", "width", "crop_fraction")
         for settings, required in (

@@ -1,11 +1,13 @@
 """Encoders by name: what a name tells by itself, and loading the model that it names."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from dhd.base.errors import DhdError, explained
 from dhd.encoders.backends import backend_of, open_clip, sentences
 from dhd.encoders.base import Encoder
+from dhd.encoders.hub import disk_first, load_as_stored
 from dhd.encoders.migration import digest_as_stored
 from dhd.encoders.weights import find_weights
 
@@ -49,6 +51,8 @@ def canonical(name: str, stored_name: str = "", stored_digest: str = "") -> str:
         moved = backend_of(stored_name).name_at(stored_name, path)
         if local_digest(moved, stored_digest) == stored_digest:
             return moved
+    if backend_of(name).load is open_clip.load:
+        open_clip.check_settings_known(name)
     return name
 
 
@@ -59,8 +63,11 @@ def local_digest(name: str, stored_digest: str) -> str | None:
     return digest_as_stored(name, find_weights(path, backend_of(name).WEIGHT_FILES), stored_digest)
 
 
-def load_encoder(name: str, *, text: bool = False) -> Encoder:
-    """The named model in eval mode. With `text`, it must embed text; otherwise pixels."""
+def load_encoder(name: str, revision: str = "", digest: str = "", *, text: bool = False) -> Encoder:
+    """The named model in eval mode. With `text`, it must embed text; otherwise pixels.
+
+    A stored `revision` and `digest` choose among the commits of a model on the hub.
+    """
     import torch
 
     role, flag = ("text encoder", "--text-encoder") if text else ("encoder", "--encoder")
@@ -83,7 +90,10 @@ def load_encoder(name: str, *, text: bool = False) -> Encoder:
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
     ):
-        encoder = load(name)
+        if path:
+            encoder = disk_first(partial(load, name, None), is_local=True)
+        else:
+            encoder = load_as_stored(partial(load, name), revision, digest)
     if text and encoder.encode_text is None:
         raise DhdError(
             f"{name} has no text tower. Give an image-text model, or a sentence-transformers "

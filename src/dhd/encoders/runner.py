@@ -202,16 +202,39 @@ def encode_texts(
     encoder: Encoder, templates: Sequence[str], texts: Sequence[str], device: torch.device
 ) -> NDArray[np.float32]:
     """Unit vectors: each text's mean direction over the templates. `texts` must not be empty."""
-    assert encoder.encode_text
     by_template = []
     with _working_on(device), torch.no_grad(), torch.autocast(device.type, enabled=False):
         with torch.inference_mode(False):
             encoder.model.to(device)
         for template in templates:
-            prompts = [template.replace("{}", text) for text in texts]
             batches = (
-                encoder.encode_text(prompts[first : first + _TEXTS_PER_BATCH], device)
-                for first in range(0, len(prompts), _TEXTS_PER_BATCH)
+                _encode_whole(encoder, template, texts[first : first + _TEXTS_PER_BATCH], device)
+                for first in range(0, len(texts), _TEXTS_PER_BATCH)
             )
-            by_template.append(torch.cat([normalize(batch.float()).cpu() for batch in batches]))
+            by_template.append(torch.cat(list(batches)))
     return normalize(torch.stack(by_template).sum(0)).numpy()
+
+
+def _encode_whole(
+    encoder: Encoder, template: str, texts: Sequence[str], device: torch.device
+) -> torch.Tensor:
+    """Unit vectors on the CPU. A text that overflows the context gets the mean of its halves."""
+    assert encoder.encode_text
+    prompts = [template.replace("{}", text) for text in texts]
+    vectors = normalize(encoder.encode_text(prompts, device).float()).cpu()
+    if encoder.tokenize:
+        # Tokenizers cut in silence. The context is full if a further word changes no token.
+        tokens, longer = encoder.tokenize(prompts + [f"{p} a" for p in prompts]).chunk(2)
+        for row in (tokens == longer).all(1).nonzero().flatten().tolist():
+            if len(halves := _halves(texts[row])) < 2:
+                raise DhdError(f"The prompt {template!r} is too long for the encoder. Shorten it.")
+            vectors[row] = normalize(_encode_whole(encoder, template, halves, device).sum(0), dim=0)
+    return vectors
+
+
+def _halves(text: str) -> list[str]:
+    """Cut between words, or else between characters."""
+    words = text.split()
+    units, gap = (words, " ") if len(words) > 1 else (list(text.strip()), "")
+    middle = len(units) // 2
+    return [gap.join(half) for half in (units[:middle], units[middle:]) if half]

@@ -18,9 +18,10 @@ from torch.nn import functional
 
 from dhd.encoders.backends import hf
 from dhd.encoders.base import Encoder
+from dhd.encoders.hub import downloaded_file
 from dhd.encoders.identity import Identity, probes_differ
 from dhd.encoders.probe import probe_text
-from dhd.encoders.weights import digest_of, downloaded_file
+from dhd.encoders.weights import digest_of
 
 _PREFIX = "text_model."
 _POSITIONS = "embeddings/position_embedding/weight"
@@ -30,15 +31,22 @@ def stored_text_tower(stored: Identity) -> Encoder | None:
     """The identity's text encoder, if it is one that can be loaded in this way."""
     name = stored.text_encoder
     with suppress(Exception):  # loading the whole model mends the fault, or explains it
-        tower = _load(name) if name.startswith("hf:") and stored.text_probe else None
+        tower = (
+            _load(name, stored.text_revision or None)
+            if name.startswith("hf:") and stored.text_probe
+            else None
+        )
         if tower and digest_of(tower) == stored.text_weights:
             is_same = not probes_differ(stored.text_probe, probe_text(tower, name).values)
             return tower if is_same else None
     return None
 
 
-def _load(name: str) -> Encoder | None:
-    folder = hf.local_path(name) or downloaded_file([name[3:]], ["config.json"]).parent
+def _load(name: str, revision: str | None) -> Encoder | None:
+    folder = (
+        hf.local_path(name)
+        or downloaded_file([name[3:]], ["config.json"], revision=revision).parent
+    )
     config, settings = (
         json.loads((folder / file).read_bytes())
         for file in ("config.json", "tokenizer_config.json")
@@ -48,12 +56,15 @@ def _load(name: str) -> Encoder | None:
         return None
     weights = folder / "model.safetensors"
     tower = _Tower(weights, config.get("text_config", {}))
-    tokenize = _tokenizer(folder, settings, len(tower.get_buffer(_POSITIONS)))
+    ids_of = _tokenizer(folder, settings, len(tower.get_buffer(_POSITIONS)))
+
+    def tokenize(texts: list[str]) -> Tensor:
+        return torch.tensor([ids_of(text) for text in texts])
 
     def encode_text(texts: list[str], device: Any) -> Tensor:
-        return tower(torch.tensor([tokenize(text) for text in texts], device=device))
+        return tower(tokenize(texts).to(device))
 
-    return Encoder(model=tower, encode_text=encode_text, weight_files=[weights])
+    return Encoder(model=tower, encode_text=encode_text, tokenize=tokenize, weight_files=[weights])
 
 
 class _Tower(torch.nn.Module):

@@ -9,7 +9,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import product
 from pathlib import Path
 
 from dhd.base.errors import DhdError
@@ -40,18 +39,6 @@ def find_weights(path: Path, patterns: Sequence[str]) -> list[Path]:
     raise DhdError(
         f"{path} holds no weights, and dhd never runs on random ones. "
         "Put the model's .safetensors file there."
-    )
-
-
-def downloaded_file(repositories: Sequence[str], files: Sequence[str], **where: str | None) -> Path:
-    """The first of `files` in the hub's cache, where loading a model has just put it."""
-    from huggingface_hub import try_to_load_from_cache
-
-    for repository, file in product(repositories, files):
-        if isinstance(found := try_to_load_from_cache(repository, file, **where), str):
-            return Path(found)
-    raise DhdError(
-        f"The weights of {repositories[0]} are not in the hub's cache. Give them as a folder."
     )
 
 

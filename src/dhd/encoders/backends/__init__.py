@@ -27,8 +27,8 @@ class Backend(Protocol):
     def name_at(self, name: str, path: Path) -> str:
         """The name of the same model with its weights at `path`."""
 
-    def load(self, name: str) -> Encoder:
-        """The model, on the CPU in float32."""
+    def load(self, name: str, revision: str | None) -> Encoder:
+        """The model, on the CPU in float32. One on the hub is at this commit, if any."""
 
 
 def backend_of(name: str) -> Backend:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dhd.base.errors import DhdError, some
+from dhd.base.errors import DhdError, explained, some
 from dhd.base.quiet import quiet_transformers
 from dhd.encoders.backends import as_folder
 from dhd.encoders.base import Encoder
-from dhd.encoders.weights import downloaded_file, find_weights
+from dhd.encoders.hub import check_tokenizer, disk_first, downloaded_file
+from dhd.encoders.weights import find_weights
 from dhd.media.preprocessing import Preprocessing
 
 WEIGHT_FILES = (
@@ -38,14 +39,19 @@ def name_at(name: str, path: Path) -> str:
     return f"hf:{path}"
 
 
-def load(name: str) -> Encoder:
+def load(name: str, revision: str | None) -> Encoder:
     import torch
     from transformers import AutoModel
 
     folder = local_path(name)
     files = folder and find_weights(folder, WEIGHT_FILES)
     source = str(folder or name.removeprefix("hf:"))
-    model, report = _pretrained(AutoModel, source, dtype=torch.float32, output_loading_info=True)
+    model, report = _pretrained(
+        AutoModel, source, revision, dtype=torch.float32, output_loading_info=True
+    )
+    if not files:
+        snapshot = downloaded_file([source], ["config.json"], revision=revision).parent
+        files, revision = find_weights(snapshot, WEIGHT_FILES), snapshot.name
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not key.startswith(_UNUSED_WEIGHTS)]:
         raise DhdError(
@@ -57,21 +63,27 @@ def load(name: str) -> Encoder:
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    tokenize = _tokenizer(source, revision, model) if hasattr(model, "get_text_features") else None
+
+    def encode_text(texts: list[str], device: Any) -> Any:
+        assert tokenize
+        return model.get_text_features(**tokenize(texts).to(device)).pooler_output
+
     return Encoder(
         model=model,
-        preprocessing=_preprocessing(name, source, model.config.model_type),
+        preprocessing=_preprocessing(name, source, revision, model.config.model_type),
         encode_pixels=lambda pixels: encode(pixels, 0)[0],
         encode_grid=encode,
         frames=frames,
-        encode_text=_text_encoder(source, model) if hasattr(model, "get_text_features") else None,
-        weight_files=files
-        or find_weights(downloaded_file([source], ["config.json"]).parent, WEIGHT_FILES),
+        encode_text=encode_text if tokenize else None,
+        tokenize=tokenize and (lambda texts: tokenize(texts)["input_ids"]),
+        weight_files=files,
     )
 
 
-def _pretrained(kind: Any, source: str, **options: Any) -> Any:
+def _pretrained(kind: Any, source: str, revision: str | None, **options: Any) -> Any:
     with quiet_transformers(errors_only=True):
-        return kind.from_pretrained(source, trust_remote_code=False, **options)
+        return kind.from_pretrained(source, revision=revision, trust_remote_code=False, **options)
 
 
 def _pixel_encoder(model: Any, has_pooler: bool) -> tuple[_Encode, int | None]:
@@ -146,27 +158,32 @@ def _cells(tokens: Any, pixels: Any, grid: int, *finish: Callable[[Any], Any]) -
     return pool_cells(token_map(tokens, pixels) if tokens.ndim == 3 else tokens, grid, *finish)
 
 
-def _text_encoder(source: str, model: Any) -> Callable[[list[str], Any], Any]:
+def _tokenizer(source: str, revision: str | None, model: Any) -> Callable[[list[str]], Any]:
+    """Its files are read for the first text, which new media alone never wait for."""
     from transformers import AutoTokenizer
 
-    @cache
-    def tokenizer() -> Any:
-        loaded = _pretrained(AutoTokenizer, source)
-        if len(loaded) <= len(loaded.all_special_tokens):  # what transformers makes of no files
-            raise DhdError(f"{source} holds no tokenizer. Save the model's processor there too.")
-        if type(loaded).__name__ == "GemmaTokenizer" and not Path(source).is_dir():
+    def read() -> Any:
+        loaded = _pretrained(AutoTokenizer, source, revision)
+        check_tokenizer(loaded)
+        if type(loaded).__name__ == "GemmaTokenizer" and revision:
             from huggingface_hub import hf_hub_download
 
             with suppress(OSError):  # it only lets later queries start sooner
-                hf_hub_download(source, "tokenizer.model")
+                hf_hub_download(source, "tokenizer.model", revision=revision)
         return loaded
 
-    def encode_text(texts: list[str], device: Any) -> Any:
+    @cache
+    def tokenizer() -> Any:
+        cure = "Save the model's processor beside it."
+        with explained(f"The tokenizer of {source} could not be loaded", cure):
+            return disk_first(read, is_local=not revision)
+
+    def tokenize(texts: list[str]) -> Any:
         # SigLIP 2's tokenizer has this setting and ignores it.
         if tokenizer().init_kwargs.get("do_lower_case"):
             texts = [text.lower() for text in texts]
         longest = model.config.text_config.max_position_embeddings
-        tokens = tokenizer()(
+        return tokenizer()(
             texts,
             # SigLIP reads the last place, so it needs the padding that it was trained with.
             padding="max_length" if "siglip" in model.config.model_type else True,
@@ -174,17 +191,16 @@ def _text_encoder(source: str, model: Any) -> Callable[[list[str], Any], Any]:
             truncation=True,
             return_tensors="pt",
         )
-        return model.get_text_features(**tokens.to(device)).pooler_output
 
-    return encode_text
+    return tokenize
 
 
-def _preprocessing(name: str, source: str, model_type: str) -> Preprocessing:
+def _preprocessing(name: str, source: str, revision: str | None, model_type: str) -> Preprocessing:
     """The processor's settings, for decode workers to apply, once they are seen to agree."""
     from transformers import AutoImageProcessor, AutoVideoProcessor
 
     kind = AutoVideoProcessor if model_type == "vjepa2" else AutoImageProcessor
-    processor = _pretrained(kind, source)
+    processor = _pretrained(kind, source, revision)
     try:
         preprocessing = _read_settings(processor)
         agrees = _agrees(preprocessing, processor)

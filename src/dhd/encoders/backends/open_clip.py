@@ -5,13 +5,14 @@ Their names are `MODEL:TAG`, `MODEL:CHECKPOINT`, `MODEL:TAG:CHECKPOINT`, `hf-hub
 """
 
 import json
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dhd.base.errors import DhdError, did_you_mean, some
-from dhd.base.progress import log
 from dhd.encoders.backends import looks_like_path, timm
 from dhd.encoders.base import Encoder
+from dhd.encoders.hub import check_tokenizer
 from dhd.encoders.weights import find_weights
 from dhd.media.preprocessing import Preprocessing
 
@@ -55,13 +56,15 @@ def name_at(name: str, path: Path) -> str:
     return f"{model}:{path}" if tag is None else f"{model}:{tag}:{path}"
 
 
-def load(name: str) -> Encoder:
+def load(name: str, revision: str | None) -> Encoder:
     import open_clip
     import torch
 
-    architecture, options, files = _resolve(name)
-    clip = open_clip.create_model(architecture, require_pretrained=True, **options).eval()
-    tokenize = open_clip.get_tokenizer(architecture)
+    with _downloading_at(revision):
+        architecture, options, files = _resolve(name)
+        clip = open_clip.create_model(architecture, require_pretrained=True, **options).eval()
+        tokenize = open_clip.get_tokenizer(architecture)
+    check_tokenizer(getattr(tokenize, "tokenizer", None))
     config = open_clip.get_model_preprocess_cfg(clip)
     height, width = _each(config["size"], 2)
     shortcut = _drop_unused_tokens(clip, height, width)
@@ -86,8 +89,21 @@ def load(name: str) -> Encoder:
         encode_text=lambda texts, device: clip.encode_text(
             tokenize(texts).to(device), normalize=False
         ),
+        tokenize=tokenize,
         encode_grid=encode_grid,
         weight_files=files,
+    )
+
+
+def _downloading_at(revision: str | None) -> AbstractContextManager[Any]:
+    """open_clip has no way to name a commit."""
+    from unittest.mock import patch
+
+    from open_clip import pretrained
+
+    download = pretrained.hf_hub_download
+    return patch.object(
+        pretrained, "hf_hub_download", lambda **file: download(**file | {"revision": revision})
     )
 
 
@@ -159,7 +175,7 @@ def _resolve(name: str) -> tuple[str, dict[str, Any], list[Path]]:
             f"Write {model}:TAG or {model}:CHECKPOINT. Its tags: {some(tags, 20) or 'none'}."
         )
     if path and tag is None:
-        config = _config_beside(path) or _config_of_all_tags(model, tags)
+        config = _config_beside(path) or _agreed_config(model)
     path = path or Path(download_pretrained(config))
     trained_with = {key: config[key] for key in _TRAINED_WITH if config.get(key) is not None}
     options = {
@@ -181,22 +197,39 @@ def _config_beside(checkpoint: Path) -> dict[str, Any]:
     return config.get("preprocess_cfg", {}) | {"quick_gelu": quick_gelu}
 
 
-def _config_of_all_tags(model: str, tags: list[str]) -> dict[str, Any]:
-    """What all the published weights of an architecture agree on."""
+def check_settings_known(name: str) -> None:
+    """Refuse a bare checkpoint that may have been trained in more than one way."""
+    model, tag, path = parse(name)
+    if tag is not None or not path or model == "local-dir" or _config_beside(path):
+        return
+    import open_clip
+    from open_clip.transform import PreprocessCfg
+
+    sizes = open_clip.get_model_config(model := model.replace("/", "-")) or {}
+    afresh = vars(PreprocessCfg()) | {"quick_gelu": sizes.get("quick_gelu", False)}
+    configs = _published_configs(model)
+    if doubts := [
+        k for k in _TRAINED_WITH if any(c.get(k) not in (None, afresh[k]) for c in configs.values())
+    ]:
+        raise DhdError(
+            f"{path} does not say how it was trained, and weights of {model} differ in "
+            f"{', '.join(doubts)}. If it comes from published weights, write {model}:TAG:{path} "
+            f"with their tag ({some(list(configs), 20)}). If it was trained with open_clip's "
+            f"defaults, write {model}::{path}."
+        )
+
+
+def _agreed_config(model: str) -> dict[str, Any]:
+    """What all of an architecture's published weights agree on. Stored names may rely on it."""
+    first, *others = _published_configs(model).values() or [{}]
+    return {key: value for key, value in first.items() if all(c.get(key) == value for c in others)}
+
+
+def _published_configs(model: str) -> dict[str, dict[str, Any]]:
     import open_clip
 
-    configs = [open_clip.get_pretrained_cfg(model, tag) for tag in tags] or [{}]
-    open_keys = [k for k in _TRAINED_WITH if len({str(c.get(k) or None) for c in configs}) > 1]
-    if open_keys:
-        log.warning(
-            "A checkpoint does not say how it was trained, and the published weights of %s differ "
-            "in %s. Taking open_clip's defaults. To take those of the weights that it comes from, "
-            "write %s:TAG:CHECKPOINT.",
-            model,
-            ", ".join(open_keys),
-            model,
-        )
-    return {key: value for key, value in configs[0].items() if key not in open_keys}
+    tags = open_clip.list_pretrained_tags_by_model(model)
+    return {tag: open_clip.get_pretrained_cfg(model, tag) for tag in tags}
 
 
 def _each(value: Any, count: int) -> list[Any]:

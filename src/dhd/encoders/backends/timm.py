@@ -7,7 +7,8 @@ from urllib.parse import urlparse
 
 from dhd.base.errors import DhdError, did_you_mean
 from dhd.encoders.base import Encoder
-from dhd.encoders.weights import downloaded_file, find_weights
+from dhd.encoders.hub import downloaded_file
+from dhd.encoders.weights import find_weights
 from dhd.media.preprocessing import Preprocessing
 
 OWN_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
@@ -36,7 +37,7 @@ def name_at(name: str, path: Path) -> str:
     return f"{_LOCAL}{path}"
 
 
-def load(name: str) -> Encoder:
+def load(name: str, revision: str | None) -> Encoder:
     import timm
     import torch
 
@@ -46,7 +47,14 @@ def load(name: str) -> Encoder:
     if ":" not in architecture and not timm.is_model(architecture):
         hint = did_you_mean(architecture, timm.list_pretrained())
         raise DhdError(f"timm has no model {architecture!r}.{hint}")
-    model = timm.create_model(architecture, pretrained=True, num_classes=0)
+    overlay = {}
+    if revision and ":" in architecture:
+        architecture = f"{architecture.partition('@')[0]}@{revision}"
+    elif revision and (repository := timm.get_pretrained_cfg(architecture).hf_hub_id):
+        overlay["hf_hub_id"] = f"{repository.partition('@')[0]}@{revision}"
+    model = timm.create_model(
+        architecture, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0
+    )
 
     config = timm.data.resolve_model_data_config(model)
     _, height, width = config["input_size"]
