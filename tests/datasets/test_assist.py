@@ -75,7 +75,6 @@ def serving():
 def server(dictionaries, monkeypatch):
     pytest.importorskip("openai", reason="--assist needs the extra `label`")
     monkeypatch.setenv("DHD_ASSIST_KEY", KEY)
-    monkeypatch.setattr("dhd.datasets.captions.chat._RETRIES", 1)
     with serving() as server:
         yield server
 
@@ -282,9 +281,10 @@ def completion(content, reason="stop"):
 )
 def test_an_empty_or_failed_reply_is_asked_again(label, server, answer):
     server.fault = about("violin", answer)
-    assert label(*server.flags)["assist"] == {"asked": 4, "cached": 0, "dropped": 2}
+    first = label(*server.flags)["assist"]
     server.fault = about("violin", completion([{"type": "text", "text": "move | violin"}]))
     assert label(*server.flags)["assist"] == {"asked": 1, "cached": 3, "dropped": 1}
+    assert first == {"asked": 4, "cached": 0, "dropped": 2}
     assert outcomes() == ASSISTED
 
 
@@ -325,7 +325,9 @@ def test_only_its_own_key_is_sent_and_only_to_the_named_server(
 
 
 def test_a_key_goes_unencrypted_only_to_loopback(label, server, monkeypatch):
-    monkeypatch.setattr("dhd.datasets.captions.chat._LOOPBACK", ())  # the server counts as remote
+    # The same server, by a short form of its address that dhd takes for another host's.
+    server.url = server.url.replace("127.0.0.1", "127.1")
+    server.flags = (*server.flags[:-1], server.url)
     assert "unencrypted" in label(*server.flags, fails=True)
     monkeypatch.delenv("DHD_ASSIST_KEY")
     assert "unencrypted" in label(*server.flags[:-1], f"{server.url}?key={KEY}", fails=True)
@@ -350,6 +352,7 @@ def test_a_failing_server_loses_no_answer(
     label, server, tmp_path, monkeypatch, answer, tries, message
 ):
     server.fault = about("contanr", answer)
+    monkeypatch.setattr("dhd.datasets.captions.chat._RETRIES", 1)
     monkeypatch.setattr("dhd.datasets.captions.answers._AT_ONCE", 1)
     error = label(*server.flags, fails=True)
     assert message in error and "are kept in o.answers.jsonl" in error
