@@ -123,15 +123,18 @@ def test_imported_videos_are_known_by_path_unless_their_features_differ(
     assert evaluate(cli, "untimed-run") == (4, None)
 
 
-@pytest.mark.parametrize("moves_too", [False, True])
-@pytest.mark.parametrize("flags", [(), ("--timeline", "--fps", 2)])
-def test_a_runs_manifest_follows_media_that_moved(cli, make, tmp_path, flags, moves_too):
+@pytest.mark.parametrize(
+    ("flags", "add", "moves_too"),
+    [((), ["--add"], False), ((), [], True), (("--timeline", "--fps", 2), ["--add"], True)],
+)
+def test_a_runs_manifest_follows_media_that_moved(cli, make, tmp_path, flags, add, moves_too):
     make("cache", rows(), *flags)
     labels = tmp_path / ("media/labels.csv" if moves_too else "labels.csv")
     write_manifest(labels, rows(path="take.mp4" if moves_too else "media/take.mp4"))
     cli("train", "cache", "-o", "run", "--manifest", labels, *TRAIN)
     shutil.move("media", "moved")
-    make("cache", rows(), *flags, "--add", folder="moved")
+    cli("extract", "moved", "-o", "cache", "--workers", 1, "--device", "cpu", *add)
+    assert set(dhd.FeatureCache("cache").rows.path) == {str(tmp_path / "moved/take.mp4")}
     hits = dhd.Run.load("run").search(condition="open", top=3)
     assert {str(hit.path) for hit in hits} == {str(tmp_path / "moved/take.mp4")}
     assert evaluate(cli, "run") == (4, None)

@@ -12,12 +12,15 @@ from dhd.cache.stored_rows import KeyedRows
 from dhd.manifest.rows import TEXT_COLUMNS
 
 
-def merged(old: KeyedRows, new: KeyedRows, source: str) -> KeyedRows:
+def merged(
+    old: KeyedRows, new: KeyedRows, source: str, moves: dict[str, str] | None = None
+) -> KeyedRows:
     """The old rows in their places, then the new ones that do not name an old row's clip.
 
     A row that does fills in the old one's cells, so adding the same manifest twice changes nothing.
+    `moves` has the new paths of moved files, for those of which `new` lists other clips.
     """
-    both = _with_moves(old, new).followed_by(new)
+    both = _with_moves(old, new, moves or {}).followed_by(new)
     rows, count, clips = both.rows, len(old.rows), clips_of(both.rows)
     partners: dict[int, int] = {}  # the old row that each new one updates
 
@@ -46,7 +49,7 @@ def merged(old: KeyedRows, new: KeyedRows, source: str) -> KeyedRows:
     return replace(both, rows=replace(both.rows, source=source, lines=lines))
 
 
-def _with_moves(old: KeyedRows, new: KeyedRows) -> KeyedRows:
+def _with_moves(old: KeyedRows, new: KeyedRows, known: dict[str, str]) -> KeyedRows:
     """The old rows, with the new paths of files that have moved."""
     before, now = (list(zip(k.keys.tolist(), k.rows.path, strict=True)) for k in (old, new))
     new_paths = dict(now)
@@ -55,7 +58,7 @@ def _with_moves(old: KeyedRows, new: KeyedRows) -> KeyedRows:
     arrivals = set(now).difference(before)
     renamed = {path for key, path in before if (key, found.get(path)) in arrivals}
     reused = set(new.rows.path) - {path for _, path in set(now).intersection(before)}
-    moves = {
+    moves = known | {
         path: moved
         for path, moved in found.items()
         if (path in renamed and path in reused) or not os.path.lexists(path)

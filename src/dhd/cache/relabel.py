@@ -1,6 +1,7 @@
 """Finding the stored features of another manifest's clips."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -27,7 +28,7 @@ def match_rows(
     rows, folder = _timed_like(stored.rows, rows), source_folder(rows)
     if header.fps is None:
         keys = _match_keys(path, header, stored, rows, lambda keys: catalogue.locate(keys) >= 0)
-        return KeyedRows(_with_moves(rows, keys, stored), keys, folder)
+        return KeyedRows(_with_moves(path, rows, keys, stored), keys, folder)
     assert stored.seconds is not None
     videos = replace(stored, rows=stored.rows.without_times())
     keys = _match_keys(
@@ -36,28 +37,36 @@ def match_rows(
     order = np.argsort(stored.keys)
     seconds = stored.seconds[order[np.searchsorted(stored.keys, keys, sorter=order)]]
     check_segments(rows, seconds, header.fps)
-    return KeyedRows(_with_moves(rows, keys, stored), keys, folder, seconds)
+    return KeyedRows(_with_moves(path, rows, keys, stored), keys, folder, seconds)
 
 
-def _with_moves(rows: Rows, keys: NDArray[np.uint64], stored: KeyedRows) -> Rows:
+def _with_moves(path: Path, rows: Rows, keys: NDArray[np.uint64], stored: KeyedRows) -> Rows:
     """`rows` with the cache's path for each file that has moved since the manifest was written."""
     paths = dict(zip(stored.keys.tolist(), stored.rows.path, strict=True))
     found = zip(rows.path, map(paths.get, keys.tolist()), strict=True)
     others = {old: new for old, new in found if new and new != old}
     exists = os.path.exists
     moves = {old: new for old, new in others.items() if exists(new) and not exists(old)}
-    return replace(rows, path=[moves.get(path, path) for path in rows.path])
+    if not np.isin(keys, stored.keys).all():  # features outlive the cache's rows
+        moves = moved_files(path) | moves
+    return replace(rows, path=[moves.get(file, file) for file in rows.path])
+
+
+def moved_files(path: Path) -> dict[str, str]:
+    """The new path of each file that is gone, if the cache has read its content elsewhere."""
+    copies = defaultdict(list)
+    for file, source in KnownSources(path).by_path.items():
+        copies[source.fingerprint].append(file)
+    moves: dict[str, str] = {}
+    for files in copies.values():
+        if files[1:] and (here := list(filter(os.path.exists, files))):
+            moves |= dict.fromkeys(set(files).difference(here), here[-1])
+    return moves
 
 
 def moved_with_media(path: Path, file: str) -> Path | None:
     """Where a file is that has moved together with the media which the cache has found again."""
-    known = KnownSources(path).by_path
-    here = {source.fingerprint: new for new, source in known.items() if Path(new).exists()}
-    moves = {
-        (Path(old).parent, Path(here[source.fingerprint]).parent)
-        for old, source in known.items()
-        if source.fingerprint in here and not Path(old).exists()
-    }
+    moves = {(Path(old).parent, Path(new).parent) for old, new in moved_files(path).items()}
     guesses = ((new / os.path.relpath(file, old)).resolve() for old, new in sorted(moves))
     return next((guess for guess in guesses if guess.is_file()), None)
 

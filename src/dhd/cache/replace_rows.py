@@ -16,7 +16,7 @@ from dhd.base.progress import log
 from dhd.cache.checksummed_hdf5 import DamagedFileError
 from dhd.cache.layout import REPLACED, ROWS, read_header
 from dhd.cache.merge import merged
-from dhd.cache.relabel import clips_of
+from dhd.cache.relabel import clips_of, moved_files
 from dhd.cache.stored_rows import KeyedRows, full_source, read_rows, write_rows
 from dhd.cache.timeline import check_segments
 from dhd.manifest.rows import Rows
@@ -29,7 +29,7 @@ def store_rows(cache: Path, new: KeyedRows, fps: float | None, *, add: bool) -> 
     with file_lock(cache / _LOCK, wait=True) if add else nullcontext():
         old = _present_rows(cache, is_needed=add)
         if old is not None and add:
-            new = merged(old, new, str(cache.resolve()))
+            new = merged(old, new, str(cache.resolve()), moved_files(cache))
             if fps is not None and new.seconds is not None:  # a file may have become shorter
                 check_segments(new.rows, new.seconds, fps, warn=False)
             _keep(cache, _lost(old, new, by_path=False) & _is_annotated(old.rows))
