@@ -35,8 +35,12 @@ def disk_first(load: Callable[[], T], *, is_local: bool = False) -> T:
         finally:
             constants.HF_HUB_OFFLINE = was_offline
         cure = "Connect to the network, or give a folder that holds the model."
-        with explained(f"A model must be downloaded, but {constants.ENDPOINT} is silent", cure):
-            get_session().head(constants.ENDPOINT, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        with explained(
+            f"A model must be downloaded, but {constants.ENDPOINT} does not answer", cure
+        ):
+            get_session().head(
+                constants.ENDPOINT, timeout=constants.HF_HUB_ETAG_TIMEOUT, follow_redirects=False
+            )
         return load()
 
 
