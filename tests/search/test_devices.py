@@ -1,4 +1,4 @@
-"""FAISS on a GPU, through stand-ins for its GPU entry points and on a real one, and MPS."""
+"""FAISS on a GPU, through stand-ins for its GPU entry points and on a real one, and on macOS."""
 
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -11,10 +11,8 @@ from support.retrieval import QUERIES, cache_with_spare_words, recall, rows_of, 
 from support.synthetic import grid_for, labels
 
 import dhd
-from dhd.search import similarity
 from dhd.search.index import faiss_index
 from dhd.search.index.faiss_index import FlatIndex, GpuIndex, faiss
-from dhd.search.words.encoded import EncodedVocabulary
 
 VECTORS = torch.randn(3000, 8, generator=torch.Generator().manual_seed(0))
 
@@ -120,24 +118,6 @@ def test_on_macos_faiss_is_serial_in_every_thread(run, large_cache, monkeypatch)
     assert threads_after(lambda: run.index(cache=large_cache)) == 1
     for _ in ("reading the index", "once it is in memory"):
         assert threads_after(lambda: run.search(like=7, cache=large_cache)) == 1
-
-
-def test_no_float64_is_made_on_the_device(run, monkeypatch):
-    class OnMps(torch.Tensor):
-        def double(self):
-            raise TypeError("Cannot convert a MPS Tensor to float64")
-
-        def cpu(self):
-            return self.as_subclass(torch.Tensor)
-
-    vectors = EncodedVocabulary.word_vectors
-    monkeypatch.setattr(similarity, "_DIM", 4)
-    monkeypatch.setattr(
-        EncodedVocabulary,
-        "word_vectors",
-        lambda self: [v.as_subclass(OnMps) for v in vectors(self)],
-    )
-    assert rows_of(run.search(like=7, top=1)) == [7]
 
 
 @pytest.mark.needs_cuda

@@ -60,8 +60,8 @@ def running(server, listener, run=None):
 
 
 @contextmanager
-def serving(source, port=0, **options):
-    work = Workspace(Path(source), device="cpu", **options)
+def serving(source, port=0, device="cpu", **options):
+    work = Workspace(Path(source), device=device, **options)
     with (
         socket.create_server(("127.0.0.1", port)) as listener,
         running(create_server(work, Access(TOKEN, ["127.0.0.1"]), listener), listener) as client,
