@@ -1,4 +1,4 @@
-"""`dhd serve`: what HTTP adds to a search, twenty clients at once, and memory over many requests.
+"""`dhd serve`: what HTTP adds to a search, twenty clients at once, memory, and saving labels.
 
     python -m benchmarks.search.serve CACHE RUN [--head linear --steps 100]
 
@@ -7,10 +7,8 @@ The server is a process of its own, and the library's answers come from this one
 
 import json
 import logging
-import statistics
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -23,15 +21,16 @@ import numpy as np
 import psutil
 
 from benchmarks.shared.runs import synthetic_parser, timed, trained_run
+from dhd.manifest.read_write import write_manifest
 
-CLIENTS = 20
+CLIENTS, FEW_ROWS = 20, 1000
 
 
 @contextmanager
-def server(run, labels):
+def server(run, labels, *flags):
     """Yields its process, and a function that sends a request over a new connection."""
     command = [sys.executable, "-m", "dhd", "serve", run.path, "--port", 0, "--labels", labels]
-    command += ["--device", run.device]
+    command += ["--device", run.device, *flags]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         try:
             printed = urlsplit(process.stdout.readline().removeprefix("Open "))
@@ -47,7 +46,8 @@ def server(run, labels):
                     response = connection.getresponse()
                     if response.status != 200:
                         raise SystemExit(f"{path}: {response.status} {response.read()}")
-                    return json.load(response)
+                    is_json = response.getheader("Content-Type") == "application/json"
+                    return json.load(response) if is_json else response.read()
 
             yield psutil.Process(process.pid), ask
         finally:
@@ -116,16 +116,29 @@ def report_memory(process, ask, cache, rng, count):
     print(f"Resident MB after each tenth of {count:,} requests:", *map(round, sizes))
 
 
-def report_saving(ask, cache):
-    """The file holds all of the cache's labels, and each save writes it whole."""
-    rows, version, times = cache.rows, ask("/page/state")["version"], []
-    for row in range(5):
-        was = {"condition": rows.condition[row], "object": rows.object[row]}
-        edit = {"row": row, "was": was, "label": was | {"object": rows.object[row + 1]}}
-        started = time.perf_counter()
-        ask("/page/labels", {"version": version, "edits": [edit]})
-        times.append(time.perf_counter() - started)
-    print(f"Saving a label among {len(rows):,}: median {statistics.median(times):.2f} s")
+def report_saving(ask, cache, file):
+    """Corrections in a file of the cache's first rows, and then in one of all of them."""
+    rows, medians = cache.rows, []
+    names = ("path", "start", "end", "condition", "object", "split")
+
+    def correct(row):
+        ((old, *_),) = ask("/page/labels/of", {"spans": [{"row": row}]})
+        word = next(word for word in rows.object[row:] if word != old["object"])
+        edit = {name: old[name] for name in ("row", "id", "version", "condition")}
+        ask("/page/labels", {"edits": [edit | {"object": word}]})
+        ask("/page/state")  # as the page does
+
+    for count in (FEW_ROWS, len(rows)):
+        file.with_name(f"{file.name}.history").unlink(missing_ok=True)
+        write_manifest(file, {name: list(getattr(rows, name)[:count]) for name in names})
+        first = timed(correct, [0], warm=False)[1]
+        _, median, p95 = timed(correct, range(1, 101), warm=False)
+        medians.append(median)
+        print(
+            f"Saving a label among {count:,}: median {median:.1f} ms, p95 {p95:.1f} ms; "
+            f"{first:,.0f} ms for the first, which reads the file and adds two columns"
+        )
+    print(f"The larger file takes {medians[1] / medians[0]:.2f} times as long")
 
 
 def main():
@@ -142,7 +155,7 @@ def main():
         report_overhead(run, ask, groups)
         are_right = report_clients(run, ask, [q for queries in groups.values() for q in queries])
         report_memory(process, ask, cache, rng, arguments.requests)
-        report_saving(ask, cache)
+        report_saving(ask, cache, Path(folder, "labels.csv"))
     sys.exit(not are_right)
 
 

@@ -1,13 +1,15 @@
 """Real media, whose frames show their numbers, with features in which events are planted."""
 
+import re
 import shlex
 
 import numpy as np
 import pytest
 from PIL import Image
+from support.browser import chromium
 from support.footage import DIM, planted, timeline_cache
 from support.media import numbered_frame, write_video
-from support.server import serving
+from support.server import TOKEN, serving
 from support.synthetic import CONDITIONS, OBJECTS, clip, labels, quick_config, word_vector
 
 import dhd
@@ -88,3 +90,29 @@ def train(cli):
         return cli(*words, "--set", "epochs=8", "--device", "cpu")
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def context(browser):
+    """Shared, since a new one takes longer than most tests do."""
+    size = {"width": 1100, "height": 800}
+    with browser.new_context(viewport=size, reduced_motion="reduce", has_touch=True) as context:
+        yield context
+
+
+@pytest.fixture
+def page(context):
+    """A script's error fails the test, and so does a request to anywhere else."""
+    context.set_extra_http_headers({"Authorization": f"Bearer {TOKEN}"})
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda r: re.match("(blob:)?http://127.0.0.1:", r.url) or faults.append(r))
+    yield page
+    page.close()
+    assert not faults

@@ -93,8 +93,7 @@ def test_a_search_does_not_check_the_cache_again(client, monkeypatch):
 
 
 def test_bad_requests_get_a_4xx_that_names_the_cause(client):
-    edit = {"row": 4, "label": {"condition": "open", "object": "door"}, "was": None}
-    edits = {"version": client.json("/page/state")["version"], "edits": [edit]}
+    edit = {"row": 4, "condition": "open", "object": "door"}
     gets = {
         "/api/search": (400, "empty"),
         "/api/search?text=%20": (400, "empty"),
@@ -134,11 +133,12 @@ def test_bad_requests_get_a_4xx_that_names_the_cause(client):
         ("", 422, "body"),
         ("{", 422, "not valid JSON"),
         ("[" * 100_000, 400, "body"),
-        (edits | {"edits": []}, 422, "edits"),
-        (edits | {"edits": [edit | {"path": "other.mp4"}]}, 422, "path"),
-        (edits | {"edits": [edit | {"label": {"condition": " ", "object": "a"}}]}, 400, "empty"),
-        (edits | {"edits": [edit | {"label": {"condition": "x", "object": "y"}}]}, 400, "encoder"),
-        (edits | {"version": "old"}, 409, "Reload"),
+        ({"edits": []}, 422, "edits"),
+        ({"edits": [edit | {"path": "other.mp4"}]}, 422, "path"),
+        ({"edits": [edit | {"condition": " "}]}, 400, "empty"),
+        ({"edits": [edit | {"condition": "x"}]}, 400, "encoder"),
+        ({"edits": [edit | {"key": "old"}]}, 409, "Reload"),
+        ({"edits": [edit | {"id": "gone"}]}, 409, "changed elsewhere"),
     ]
     cases = [(path, None, *wanted) for path, wanted in gets.items()]
     for path, body, status, cause in cases + [("/page/labels", *case) for case in posts]:

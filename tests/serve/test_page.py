@@ -1,26 +1,13 @@
 """The page in a real Chromium, which `scripts/test` installs."""
 
-import base64
-import io
-import re
-
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
-from support.browser import chromium
-from support.media import frame_number
+from support.browser import CARDS, drag, frame_at_rest, poll, seek, type_label
 from support.server import TOKEN, serving
 
 from dhd.manifest.read_write import read_manifest
 
 MARKUP = "<img src=x onerror=alert(1)>"
-_FRAME_ON_SHOW = """video => {
-  const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
-  canvas.getContext("2d").drawImage(video, 0, 0);
-  return canvas.convertToBlob().then(blob => blob.arrayBuffer())
-    .then(png => btoa(String.fromCharCode(...new Uint8Array(png))));
-}"""
-
 _FASTER_THAN_THE_SERVER = """pairs => {
   window.setItem = Storage.prototype.setItem;
   Storage.prototype.setItem = () => { throw new Error("The storage is full."); };
@@ -30,42 +17,11 @@ _FASTER_THAN_THE_SERVER = """pairs => {
     form.requestSubmit();
   }
 }"""
-_POLL_NOW = "document.dispatchEvent(new Event('visibilitychange'))"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """A script's error fails the test, and so does a request to anywhere else."""
-    context = browser.new_context(viewport={"width": 1100, "height": 700}, reduced_motion="reduce")
-    context.set_extra_http_headers({"Authorization": f"Bearer {TOKEN}"})
-    page, faults = context.new_page(), []
-    context.on("weberror", lambda event: faults.append(event.error))
-    page.on("request", lambda r: re.match("(blob:)?http://127.0.0.1:", r.url) or faults.append(r))
-    yield page
-    context.close()
-    assert not faults
-
-
-def frame_at_rest(page, clock):
-    expect(page.locator(".controls .icon.play")).to_be_visible()
-    expect(page.locator(".clock")).to_contain_text(f"{clock} /")
-    expect(page.locator(".converting")).to_have_count(0)
-    video = page.locator(".stage video")
-    expect(video).to_have_js_property("seeking", False)
-    return frame_number(Image.open(io.BytesIO(base64.b64decode(video.evaluate(_FRAME_ON_SHOW)))))
 
 
 def test_searching(page, client):
     page.goto(client.url + "?top=4")
-    cards, reading = page.locator(".card:not(.skeleton)"), page.locator("#reading")
+    cards, reading = page.locator(CARDS), page.locator("#reading")
     expect(cards.locator(".file").first).to_have_text(f"{MARKUP}.png")
     expect(cards.locator(".thumbnail img")).to_have_count(2)
     expect(cards.locator(".placeholder")).to_have_text(["Media not found", "Cannot be read"])
@@ -102,9 +58,10 @@ def test_searching(page, client):
 
 
 def test_watching(page, client):
-    page.goto(client.url + "?where=path=b.avi&top=2")
+    page.goto(client.url + "?where=path=b.avi&top=2&speed=2")
     page.locator("a.thumbnail").first.hover()
     page.locator(".card video").evaluate("v => new Promise(done => v.onplaying = done)")
+    expect(page.locator(".card video")).to_have_js_property("playbackRate", 2)
 
     for row, source in ((4 + 12, "media/"), (34 + 12, "blob:")):  # as it is, and converted
         page.goto(client.url + f"?text=close+cup&row={row}")
@@ -115,9 +72,10 @@ def test_watching(page, client):
     expect(page.locator(".block.predicted")).to_have_text(
         [f"{pair['condition']} {pair['object']}" for pair in best]
     )
-    ruler = page.locator(".canvas .ruler")
-    ruler.click(position={"x": ruler.bounding_box()["width"] * 25.55 / 30, "y": 5})
+    seek(page, 25.55)
     assert frame_at_rest(page, "0:25.5") == 255
+    page.keyboard.press("<")
+    expect(page.locator(".stage video")).to_have_js_property("playbackRate", 0.5)
 
     page.goto(client.url + "?row=0")
     expect(page.locator(".facts")).to_contain_text(f"={MARKUP}")
@@ -141,6 +99,7 @@ def test_a_visitor_is_asked_for_the_token(page, client):
     page.keyboard.press("Enter")
     expect(page.locator("#reading strong")).to_have_text("peel")
     assert page.url == client.url + "?text=peel"
+    page.context.clear_cookies()
 
 
 def test_labelling_training_and_a_restart(page, timeline, file, train):
@@ -148,19 +107,13 @@ def test_labelling_training_and_a_restart(page, timeline, file, train):
         rows = read_manifest(file)
         return list(zip(rows.start, rows.end, rows.condition, rows.object, strict=True))
 
-    def type_label(condition, thing):
-        page.keyboard.press("c")
-        for word, key in ((condition, "Tab"), (thing, "Enter")):
-            page.keyboard.type(word)
-            page.keyboard.press(key)
-
     count, own = page.locator("#label-count"), page.locator(".card .label.own .words")
     with serving(timeline, labels=file) as client:
         hits = client.json("/api/search?text=open+door&length=4&top=2")
         wanted = [(hit["start"], hit["end"], "open", "door") for hit in hits]
         page.goto(client.url + "?text=open+door&length=4&top=3")
-        page.locator(".card:not(.skeleton)").first.focus()
-        type_label("open", "door")
+        page.locator(CARDS).first.focus()
+        type_label(page, "open door")
         expect(own).to_have_count(1)
         for key in "jaa":
             page.keyboard.press(key)
@@ -173,26 +126,22 @@ def test_labelling_training_and_a_restart(page, timeline, file, train):
             tab.goto(page.url)
             tab.locator(".card").nth(1).get_by_label("Remove the label").click()
             expect(tab.locator("#label-count")).to_have_text("1")
-            page.evaluate(_POLL_NOW)
+            poll(page)
             expect(own).to_have_count(1)
             tab.locator("#undo").click()
             expect(tab.locator("#label-count")).to_have_text("2")
 
         page.goto(client.url + "?row=1")
-        box = page.locator(".canvas").bounding_box()
-        page.mouse.move(box["x"] + box["width"] * 10 / 30, box["y"] + 10)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] * 13 / 30, box["y"] + 10)
-        page.mouse.up()
-        page.keyboard.press(" ")
-        page.mouse.click(box["x"] + box["width"] * 14 / 30, box["y"] + 10)
+        drag(page, 10, 10.5)
+        frame_at_rest(page, "0:10.5")  # Space could come after its end, and start it again
+        seek(page, 14)
         page.keyboard.press("o")
-        type_label("peel", "lemon")
+        type_label(page, "peel lemon")
         expect(page.locator(".block.own")).to_contain_text(["peel lemon"])
         near = [pytest.approx(time, abs=0.05) for time in (10, 14)]
         assert saved() == [*wanted, (*near, "peel", "lemon")]
 
-        page.route("**/page/labels", lambda route: route.abort(), times=1)
+        page.route("**/page/labels/undo", lambda route: route.abort(), times=1)
         page.keyboard.press("u")
         expect(page.locator("#toast")).to_contain_text("Not undone")
         page.evaluate(_FASTER_THAN_THE_SERVER, [("wash", "cup"), ("wash", "tap")])
@@ -202,7 +151,7 @@ def test_labelling_training_and_a_restart(page, timeline, file, train):
         expect(count).to_have_text("2")
         expect(page.locator("aside .accept")).to_have_text("wash tap")  # as typed last
         page.evaluate("() => { Storage.prototype.setItem = window.setItem; }")
-        type_label("peel", "lemon")
+        type_label(page, "peel lemon")
         expect(count).to_have_text("3")
 
         page.get_by_role("link", name="Labels").click()
@@ -215,7 +164,7 @@ def test_labelling_training_and_a_restart(page, timeline, file, train):
         expect(page.locator(".card .file").first).to_have_text("b.avi")
         expect(page.locator(".card .label").first).to_contain_text("peel lemon")
 
-    page.evaluate(_POLL_NOW)
+    poll(page)
     expect(page.locator("#banner")).to_contain_text("does not answer")
     with serving(timeline, client.port, labels=file):
         page.goto(client.url + "?page=labels")

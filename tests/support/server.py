@@ -36,15 +36,27 @@ class Client:
         return json.loads(response.body)
 
     def label(self, row, pair, start=None, end=None, was=None, status=200):
-        """Returns the request that undoes it, or the refusal."""
-        label, was = (
-            words and dict(zip(("condition", "object"), words.split(" ", 1), strict=True))
-            for words in (pair, was)
-        )
-        edit = {"row": row, "start": start, "end": end, "label": label, "was": was}
-        request = {"version": self.json("/page/state")["version"]}
-        answer = self.json("/page/labels", request | {"edits": [edit]}, status=status)
-        return request | {"edits": answer, "undo": True} if status == 200 else answer
+        """Label a span, in place of the label `was`. Returns the save, or the refusal."""
+        edit = dict(zip(("condition", "object"), pair.split(" ", 1), strict=True))
+        edit |= {"row": row, "start": start, "end": end} | _identity(was)
+        return self.json("/page/labels", {"edits": [edit]}, status=status)
+
+    def label_at(self, row, start=None, end=None):
+        spans = [{"row": row, "start": start, "end": end}]
+        return self.json("/page/labels/of", {"spans": spans})[0][0]
+
+    def correct(self, row, pair, start=None, end=None):
+        return self.label(row, pair, start, end, self.label_at(row, start, end))
+
+    def remove(self, label, status=200):
+        return self.json("/page/labels/remove", {"labels": [_identity(label)]}, status=status)
+
+    def undo(self, save, status=200):
+        return self.json("/page/labels/undo", {"name": save["name"]}, status=status)
+
+
+def _identity(label):
+    return {"id": label["id"], "version": label["version"]} if label else {}
 
 
 @contextmanager

@@ -1,26 +1,24 @@
 """A manifest that is saved label by label, while other processes and spreadsheets edit it too."""
 
-import codecs
 import glob
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
-from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from dhd.base.errors import DhdError
 from dhd.base.files import PARTIAL_SUFFIX, replacing
-from dhd.base.locks import file_lock, file_version
-from dhd.manifest.labels import Entry, Label, LabelledTable
+from dhd.base.locks import file_lock
+from dhd.manifest.label_history import LabelHistory, Step
+from dhd.manifest.label_splits import with_splits
+from dhd.manifest.labels import Entry, Label, LabelledTable, labels_of, new_id
 from dhd.manifest.read_write import local_rows, read_manifest_table
+from dhd.manifest.row_patches import CsvContent, finish_patches, read_patched
 from dhd.manifest.rows import Rows
 from dhd.manifest.table import csv_bytes
-
-_HELD_OUT = ("val", "test")
 
 
 class ConflictError(DhdError):
@@ -28,130 +26,246 @@ class ConflictError(DhdError):
 
 
 class Change(NamedTuple):
-    """A clip's new label. One without words removes the old one."""
+    """A new label or, with an `id`, a new state of one. Without words it removes that one."""
 
     label: Label
-    """Its `split` serves where the file does not decide one."""
-    was: tuple[str, str] | None
-    """The pair that it replaces, as its sender last saw it."""
-    restores: bool = False
-    """Whether to take the split and the time as given, to undo an earlier change."""
+    version: str = ""
+    """That of the label with this id, as the sender last saw it."""
+    drops_row: bool = False
+    """Whether a removal also takes the row's split and its other cells."""
 
 
-class LabelCounts(NamedTuple):
-    """The labels that were set here, and the rows and words that the whole file holds."""
+class Saved(NamedTuple):
+    """What a save did."""
 
-    labelled_here: list[Label]
-    """The newest first."""
-    train_rows: int
-    conditions: set[str]
-    objects: set[str]
+    name: str | None
+    """To undo it by. None if the file said so already."""
+    steps: list[Step]
+
+
+class Lost(NamedTuple):
+    """A label as it was saved (without words, if it was removed), and the file's in its place."""
+
+    saved: Label
+    now: Label | None
+
+
+class _Wanted(NamedTuple):
+    label: Label
+    cells: dict[str, str] | None
+    """For a row that has to be added. None drops the row."""
 
 
 class LabelFile:
     """Until the file exists, it stands for the labels of `rows`, which the first save copies.
 
-    Each save replaces the whole file in one step, under a lock, so a kill loses no earlier one.
-    `match` gives the file's clips the paths and times that callers know them by.
+    Saves take turns under a lock, and each is first added to the file's history. A small file is
+    then replaced in one step, and a large one is patched. `match` gives the file's clips the paths
+    and times that callers know them by. `given` came with the footage; by default, `rows`.
     """
 
     def __init__(
-        self, path: Path, rows: Rows, match: Callable[[Rows], Rows] = lambda rows: rows
+        self,
+        path: Path,
+        rows: Rows,
+        match: Callable[[Rows], Rows] = lambda rows: rows,
+        given: Rows | None = None,
     ) -> None:
         if path.suffix.lower() not in (".csv", ".tsv"):
             raise DhdError(
                 f"Labels cannot be saved to {path}. Give a .csv or .tsv file; a spreadsheet "
                 "saves one as 'CSV UTF-8'."
             )
-        self.path, self.rows, self._match = path, rows, match
-        self._lock = threading.Lock()
+        self.path, self._rows, self._match, self._given = path, rows, match, given or rows
+        self._target = path.resolve()  # a link stays one
+        self._history, self._lock = LabelHistory(self._target), threading.RLock()
         self._version: object = None
-        self._content = b""
-        self._parsed: LabelledTable | DhdError | None = None
+        self._parsed: tuple[LabelledTable, CsvContent] | DhdError | None = None
+        self._behind: set[str] = set()
+        """The labels whose last save the file did not have when it was read."""
 
-    def of_file(self, media: str) -> list[Label]:
+    def version(self) -> tuple[object, object]:
+        """It changes with the file and with its history."""
+        return _stamp(self._target), _stamp(self._history.path)
+
+    @contextmanager
+    def reading(self) -> Iterator[LabelledTable]:
         with self._lock:
-            return [entry.label for entry in self._labelled().of_file(media) if entry.label.pair]
+            if self._parsed is None or self._version != self.version():
+                with ExitStack() as held:
+                    with suppress(DhdError):  # in a folder that is only to be read
+                        if self._history.path.exists():
+                            held.enter_context(_locked(self._target))
+                    self._read()
+            yield self._state[0]
 
-    def summary(self) -> LabelCounts:
-        with self._lock:
-            self._labelled()
-            return self._summary
+    def lost(self) -> list[Lost]:
+        """What was saved here and is not in the file, as when an old copy was saved over it."""
+        with self.reading() as labelled:
+            found = []
+            for name in sorted(self._behind):
+                saved, entry = self._history.latest[name].after, labelled.by_id.get(name)
+                if _version(entry) != saved.version and not _twin(labelled, saved):
+                    there = [entry] if entry else labelled.at(saved)
+                    found.append(Lost(saved, next((e.label for e in there if e.label.pair), None)))
+            return found
 
-    def save(self, changes: Sequence[Change]) -> list[tuple[Label, Label]]:
-        """Make all changes or none. Returns each clip's label before and after."""
-        if len({(label.path, label.span, was) for label, was, _ in changes}) < len(changes):
-            raise DhdError("A clip is changed twice. Give each one once.")
-        target = self.path.resolve()  # a link stays one
-        with self._lock, _locked(target):
-            for leftover in target.parent.glob(f".{glob.escape(target.name)}.*{PARTIAL_SUFFIX}"):
-                leftover.unlink(missing_ok=True)
-            version = file_version(target)  # first, or an edit during the reading would be lost
-            labelled = self._labelled(by_content=True)
-            plans, old = _plan(labelled, changes), self._content
-            self._parsed = None  # it differs from the file until that is written
-            if not any(entry.label.split for entry in labelled):
-                for entry in labelled:
-                    if entry.label.pair:
-                        labelled.relabel(entry, entry.label._replace(split="train"))
-            done = [_apply(labelled, entry, label) for entry, label in plans]
-            newline = "\n" if old.strip() and b"\r" not in old else "\r\n"
-            bom = old.startswith(codecs.BOM_UTF8) or None
-            table = labelled.table
-            content = csv_bytes(self.path, table.grid, table.separator, newline, bom)
-            with replacing(target) as partial:
-                partial.write_bytes(content)
-                with suppress(OSError):
-                    shutil.copymode(target, partial)
-                if file_version(target) != version:
-                    raise ConflictError(f"Another program has just saved {self.path}. Try again.")
-                version = file_version(partial)
-            self._keep(version, content, labelled)
-            return done
+    def save(self, changes: Sequence[Change]) -> Saved:
+        """Make all changes or none."""
+        with self._saving() as labelled:
+            now = datetime.now().isoformat(" ", "seconds")
+            labels = [_identified(labelled, change) for change in changes]
+            if len({label.id for label in labels}) < len(labels):
+                raise DhdError("A label is changed twice. Give each one once.")
+            if all(_is_saved_already(labelled, one) and self._is_recorded(one) for one in labels):
+                kept = (labelled.by_id[label.id].label for label in labels)
+                return Saved(None, [Step(label, label, {}) for label in kept])
+            labels = [label._replace(labelled_at=now if label.pair else "") for label in labels]
+            wanted = zip(with_splits(labelled, labels), changes, strict=True)
+            return self._write([_Wanted(label, None if c.drops_row else {}) for label, c in wanted])
 
-    @cached_property
-    def _summary(self) -> LabelCounts:
-        labels = [entry.label for entry in self._labelled() if entry.label.pair]
-        own = [label for label in reversed(labels) if label.labelled_at]
-        return LabelCounts(
-            sorted(own, key=lambda label: label.labelled_at, reverse=True),
-            sum(label.split == "train" and all(label[3:5]) for label in labels),
-            {label.condition for label in labels} - {""},
-            {label.object for label in labels} - {""},
-        )
+    def undo(self, name: str) -> Saved:
+        with self._saving() as labelled:
+            if (steps := self._history.saves.get(name)) is None:
+                raise ConflictError(f"{self._history.path} has no record of that change.")
+            for step in steps:
+                _check_version(labelled.by_id.get(step.after.id), step.after.version)
+            return self._write([_Wanted(step.before, step.cells) for step in steps])
 
-    def _labelled(self, *, by_content: bool = False) -> LabelledTable:
-        """A file's time of change can miss an edit, which matters only before writing over it."""
-        version = file_version(self.path)
-        if self._parsed is None or self._version != version or by_content:
-            content = b"" if version is None else self.path.read_bytes()
-            if self._parsed is None or content != self._content:
-                self._keep(version, content, self._parse(content))
-            self._version = version
-        if not isinstance(self._parsed, LabelledTable):
+    def restore(self, ids: Collection[str]) -> Saved:
+        """Save lost labels again."""
+        with self._saving():
+            lost = {saved.claim: saved for saved, _ in self.lost() if saved.id in ids}.values()
+            if not lost:
+                raise ConflictError("Those labels were restored or dismissed elsewhere.")
+            return self._write([_Wanted(one, self._history.latest[one.id].cells) for one in lost])
+
+    def dismiss(self, ids: Collection[str]) -> None:
+        """Stop offering lost labels."""
+        with self._saving():
+            self._history.dismiss(sorted(self._behind.intersection(ids)))
+            self._behind.difference_update(ids)
+            self._version = self._version[0], self.version()[1]  # type: ignore[index]
+
+    @property
+    def _state(self) -> tuple[LabelledTable, CsvContent]:
+        if not isinstance(self._parsed, tuple):
             raise DhdError(str(self._parsed))
         return self._parsed
 
-    def _parse(self, content: bytes) -> LabelledTable | DhdError:
-        if not content.strip():
-            return LabelledTable.of_rows(self.path, self.rows)
+    @contextmanager
+    def _saving(self) -> Iterator[LabelledTable]:
+        with self._lock, _locked(self._target):
+            is_known = isinstance(self._parsed, tuple) and self._version == self.version()
+            # A file's time of change can miss an edit, which matters before replacing it.
+            if not (is_known and (self._state[1].can_be_patched() or self._is_unchanged())):
+                self._read()
+            yield self._state[0]
+
+    def _is_recorded(self, label: Label) -> bool:
+        step = self._history.latest.get(label.id)
+        return step is not None and step.after.claim == label.claim and label.id not in self._behind
+
+    def _is_unchanged(self) -> bool:
+        return self._content() == self._state[1].content
+
+    def _content(self) -> bytes:
+        return self._target.read_bytes() if self._target.exists() else b""
+
+    def _read(self) -> None:
+        self._history.read()
+        if self._history.last_patches and self._target.exists():
+            finish_patches(self._target, self._history.last_patches)
+        version, content = self.version(), self._content()  # in this order, or an edit is missed
+        if not isinstance(self._parsed, tuple) or content != self._parsed[1].content:
+            self._parsed = None
+            self._parsed = self._parse(content)
+        self._version = version
+        by_id = self._state[0].by_id
+        self._behind = {
+            name
+            for name, revision in self._history.revisions.items()
+            if name in self._history.latest
+            and (name not in by_id or by_id[name].label.revision < revision)
+        }
+
+    def _parse(self, content: bytes) -> tuple[LabelledTable, CsvContent] | DhdError:
+        given = {label.claim for label in labels_of(self._given)}
+        saved = {step.after.claim for step in self._history.latest.values()}
         try:
-            table = read_manifest_table(self.path, needs="path", empty_ok=True)
-            return LabelledTable(table, self._match(local_rows(table)))
+            if content.strip():
+                table = read_manifest_table(self.path, needs="path", empty_ok=True)
+                labelled = LabelledTable(table, self._match(local_rows(table)), given, saved)
+            else:
+                labelled = LabelledTable.of_rows(self.path, self._rows, given)
         except DhdError as error:
             return error
+        return labelled, CsvContent(content, labelled.table)
 
-    def _keep(self, version: object, content: bytes, labelled: LabelledTable | DhdError) -> None:
-        self._version, self._content, self._parsed = version, content, labelled
-        self.__dict__.pop("_summary", None)
+    def _write(self, wanted: Sequence[_Wanted]) -> Saved:
+        labelled, _ = self._state
+        for label, _cells in wanted:
+            labelled.check(label)
+            if twin := _twin(labelled, label):
+                raise ConflictError(f"That span is labelled {_words(twin.label)} already.")
+        try:
+            changed = _train_all_if_unsplit(labelled)
+            steps, removed = [], []
+            for label, cells in wanted:
+                entry = labelled.by_id.get(label.id)
+                before = entry.label if entry else label.without_words()._replace(split="")
+                revision = max(before.revision, self._history.revisions.get(label.id, 0)) + 1
+                other = labelled.other_cells(entry) if entry else cells or {}
+                if cells is not None and (label.pair or label.split or other):
+                    changed += labelled.put(label._replace(revision=revision), other)
+                elif entry:
+                    changed += labelled.remove(entry)
+                    removed.append(entry)
+                steps.append(Step(before, label._replace(revision=revision), other))
+            saved = Saved(new_id(), steps)
+            self._store(saved, [e for e in dict.fromkeys(changed) if e not in removed], removed)
+        except BaseException:
+            self._parsed = None  # it differs from the file
+            raise
+        self._behind.difference_update(step.after.id for step in steps)
+        return saved
+
+    def _store(self, saved: Saved, changed: list[Entry], removed: list[Entry]) -> None:
+        (labelled, old), target = self._state, self._target
+        patches = old.patches([e.cells for e in changed], [e.cells for e in removed])
+        interrupted = ConflictError(f"Another program has just saved {self.path}. Try again.")
+        assert saved.name is not None
+        with self._history.saving(saved.name, saved.steps, patches or []):
+            if patches:
+                is_same = _stamp(target) == self._version[0]  # type: ignore[index]
+                if not is_same or read_patched(target, patches) != [p.old for p in patches]:
+                    raise interrupted
+                old.write(target, patches)
+                stamp = _stamp(target)
+            else:
+                for leftover in target.parent.glob(
+                    f".{glob.escape(target.name)}.*{PARTIAL_SUFFIX}"
+                ):
+                    leftover.unlink(missing_ok=True)
+                table, bom = labelled.table, old.has_bom or None
+                content = csv_bytes(self.path, labelled.grid(), table.separator, old.newline, bom)
+                with replacing(target) as partial:
+                    partial.write_bytes(content)
+                    with suppress(OSError):
+                        shutil.copymode(target, partial)
+                    if not self._is_unchanged():
+                        raise interrupted
+                    stamp = _stamp(partial)
+                self._parsed = labelled, CsvContent(content, table)
+        self._version = stamp, _stamp(self._history.path)
 
 
-def overlap(a: Label, b: Label) -> float:
-    """The intersection over union of two spans of one file. An open end matches only its like."""
-    if a.end is None or b.end is None:
-        return float(a.span == b.span)
-    starts, ends = (a.start or 0, b.start or 0), (a.end, b.end)
-    return max(min(ends) - max(starts), 0) / (max(ends) - min(starts))
+def _stamp(file: Path) -> tuple[int, int, int] | None:
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _locked(file: Path) -> ExitStack:
@@ -166,76 +280,54 @@ def _locked(file: Path) -> ExitStack:
     return held
 
 
-def _find(labelled: LabelledTable, change: Change) -> Entry | None:
-    """The row to change, if there is one."""
-    label, in_file = change.label, labelled.of_file(change.label.path)
-    entries = [entry for entry in in_file if entry.label.span == label.span]
-    pairs = [entry.label.pair for entry in entries]
-    entry: Entry | None
-    if change.was is not None and change.was in pairs:
-        entry = entries[pairs.index(change.was)]
-    elif label.pair in pairs:  # another tab has done the same
-        entry = entries[pairs.index(label.pair)]
-    elif not any(pairs) and (change.was is None or label.pair is None):
-        entry = next(iter(entries), None)
-    elif change.restores and change.was is None:  # one of a clip's several labels was removed
-        entry = next((entry for entry in entries if not entry.label.pair), None)
-    else:
-        now = next((repr(" ".join(pair)) for pair in pairs if pair), "removed")
-        raise ConflictError(f"This label was changed elsewhere, and is now {now}. It is left so.")
-    return entry
+def _identified(labelled: LabelledTable, change: Change) -> Label:
+    """The new label with the id of the row that it goes to, unless that has changed."""
+    label, entry = change.label, labelled.by_id.get(change.label.id)
+    if not label.id:
+        rows = labelled.at(label)
+        if entry := _twin(labelled, label):  # another tab has done the same
+            return label._replace(id=entry.label.id)
+        for entry in rows:
+            _check_version(entry, "")
+        return label._replace(id=rows[0].label.id if rows else new_id())
+    if not _is_saved_already(labelled, label):
+        # A row that has no id yet gets another when it is edited in the file.
+        _check_version(entry or next(iter(labelled.at(label)), None), change.version)
+    if entry is None:
+        raise ConflictError("This label was removed elsewhere.")
+    return label if label.pair else entry.label.without_words()
 
 
-def _plan(labelled: LabelledTable, changes: Sequence[Change]) -> list[tuple[Entry | None, Label]]:
-    """Held-out footage stays held out, unless it has a word that training could not do without."""
-    entries = [_find(labelled, change) for change in changes]
-    labels = [_completed(labelled, *both) for both in zip(entries, changes, strict=True)]
-    changing, plans = set(entries), []
-    for entry, label, change in zip(entries, labels, changes, strict=True):
-        after = chain(labels, (other.label for other in labelled if other not in changing))
-        is_held_out = label.pair and label.split in _HELD_OUT and not change.restores
-        if is_held_out and not _is_trainable(after, label):
-            label = label._replace(split="train")
-        labelled.check(label)
-        plans.append((entry, label))
-    return plans
+def _is_saved_already(labelled: LabelledTable, label: Label) -> bool:
+    entry = labelled.by_id.get(label.id)
+    return bool(
+        entry and label.pair and entry.label.labelled_at and entry.label.claim == label.claim
+    )
 
 
-def _completed(labelled: LabelledTable, entry: Entry | None, change: Change) -> Label:
-    """The new label, with its time and the split that its footage belongs to."""
-    label, split = change.label, "" if entry is None else entry.label.split
-    if change.restores:
-        return label
-    if label.pair is None:
-        return label._replace(split=split if split in _HELD_OUT else "", labelled_at="")
-    if entry and entry.label.labelled_at and split == "train":
-        given = (other.label for other in labelled if not other.label.labelled_at)
-        # Its old word, perhaps mistyped, may have moved it there.
-        if not _is_trainable(given, entry.label):
-            split = ""
-    if not split:
-        held_out = (e.label for e in labelled.of_file(label.path) if e.label.split in _HELD_OUT)
-        split = next((other.split for other in held_out if overlap(other, label)), label.split)
-    now = datetime.now().isoformat(" ", "seconds")
-    return label._replace(split=split or "train", labelled_at=now)
+def _twin(labelled: LabelledTable, label: Label) -> Entry | None:
+    """Another row that says the same."""
+    same = (e for e in labelled.at(label) if e.label.pair == label.pair and e.label.id != label.id)
+    return next(same, None) if label.pair else None
 
 
-def _is_trainable(others: Iterable[Label], label: Label) -> bool:
-    """Whether the train rows among `others` have both words of `label`."""
-    has_condition = has_object = False
-    for other in others:
-        if other.split == "train" and other.condition and other.object:
-            has_condition |= other.condition == label.condition
-            has_object |= other.object == label.object
-            if has_condition and has_object:
-                return True
-    return False
+def _version(entry: Entry | None) -> str:
+    return entry.label.version if entry else ""
 
 
-def _apply(labelled: LabelledTable, entry: Entry | None, label: Label) -> tuple[Label, Label]:
-    entry = entry or labelled.add(Label(*label[:3]))
-    before = entry.label
-    labelled.relabel(entry, label)
-    if not (label.pair or label.split or labelled.has_other_cells(entry)):
-        labelled.remove(entry)
-    return before, label
+def _check_version(entry: Entry | None, version: str) -> None:
+    if _version(entry) == version:
+        return
+    if entry and entry.label.pair:
+        raise ConflictError(f"This label was changed elsewhere, and is now {_words(entry.label)}.")
+    raise ConflictError("This label was removed elsewhere.")
+
+
+def _words(label: Label) -> str:
+    return repr(f"{label.condition} {label.object}".strip())
+
+
+def _train_all_if_unsplit(labelled: LabelledTable) -> list[Entry]:
+    """Or the first label with a split would be the only one that training reads."""
+    entries = [] if labelled.tally.rows_with_split else [e for e in labelled if e.label.pair]
+    return [row for e in entries for row in labelled.put(e.label._replace(split="train"), {})]

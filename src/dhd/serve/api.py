@@ -16,7 +16,7 @@ from dhd.serve.replies import reply
 from dhd.serve.workspace import Workspace
 
 _REPEATABLE = ("where", "row", "add-condition", "add-object")
-# One request holds up all others, so longer jobs are for the command line.
+# Longer jobs are for the command line.
 _MOST_PREDICTIONS, _MOST_STEPS = 100_000, 100_000
 
 
@@ -52,14 +52,15 @@ def api_routes(work: Workspace) -> APIRouter:
     )
 
     @router.get("/search", response_model=list[Hit], operation_id="search")
-    async def search(query: Annotated[SearchQuery, Query()]) -> Response:
+    async def search(request: Request, query: Annotated[SearchQuery, Query()]) -> Response:
         """Find clips, or moments of a timeline, by words or by an example. The best come first."""
-        return reply([asdict(hit) for hit in await work.models.run(find_hits, work, query)])
+        hits = await work.lanes.searches.run(request, find_hits, work, query)
+        return reply([asdict(hit) for hit in hits])
 
     @router.get("/predict", response_model=list[Answer], operation_id="predict")
-    async def predict(query: Annotated[PredictQuery, Query()]) -> Response:
+    async def predict(request: Request, query: Annotated[PredictQuery, Query()]) -> Response:
         """Name the pairs of cached rows, or list what happens when in a timeline."""
-        return reply(await work.models.run(find_pairs, work, query))
+        return reply(await work.lanes.predictions.run(request, find_pairs, work, query))
 
     return router
 

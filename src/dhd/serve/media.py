@@ -1,6 +1,5 @@
 """Thumbnails, video files and converted spans, each found by its row in the cache."""
 
-import asyncio
 import io
 import math
 from collections.abc import Iterator
@@ -11,18 +10,20 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import av
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse
 
+from dhd.base.checkpoints import checkpoint
 from dhd.base.errors import DhdError
 from dhd.media.export import export_clip
 from dhd.media.fingerprints import look_at
 from dhd.media.playback import media_kind, playback
 from dhd.media.sampling import error_reason
 from dhd.media.thumbnails import clip_frames
+from dhd.serve.footage import NotFoundError
 from dhd.serve.parameters import Seconds
 from dhd.serve.replies import reply
-from dhd.serve.workspace import Lane, NotFoundError, Workspace
+from dhd.serve.workspace import Workspace
 
 _MOST_SPAN_SECONDS, _LONGEST_SIDE = 30, 960
 _THUMBNAIL_HEIGHT, _PICTURE_HEIGHT = 270, 900
@@ -31,40 +32,43 @@ _KEEP = {"Cache-Control": "private, max-age=600"}
 
 def media_routes(work: Workspace) -> APIRouter:
     router = APIRouter(prefix="/media/{row}", include_in_schema=False)
-    pictures, probes, conversions = Lane("pictures"), Lane("probes"), Lane("conversions")
-    converting = asyncio.Lock()
+    lanes = work.lanes
+
+    async def path_of(row: int, key: str | None = None) -> str:
+        return work.footage.path(row, key)
+
+    Media = Annotated[str, Depends(path_of)]
 
     @router.get("")
-    async def describe(row: int) -> Response:
-        return reply(await probes.run(_describe, work.footage.path(row)))
+    async def describe(request: Request, path: Media) -> Response:
+        return reply(await lanes.probes.run(request, _describe, path))
 
     @router.get("/picture")
     async def picture(
-        row: int, start: Seconds | None = None, end: Seconds | None = None, large: bool = False
+        request: Request,
+        path: Media,
+        start: Seconds | None = None,
+        end: Seconds | None = None,
+        large: bool = False,
     ) -> Response:
         height = _PICTURE_HEIGHT if large else _THUMBNAIL_HEIGHT
-        jpeg = await pictures.run(_picture, work.footage.path(row), start, end, height)
+        jpeg = await lanes.pictures.run(request, _picture, path, start, end, height)
         return Response(jpeg, headers=_KEEP, media_type="image/jpeg")
 
     @router.get("/file")
-    async def file(row: int) -> Response:
-        path = work.footage.path(row)
-        return FileResponse(path, media_type=await probes.run(_media_type, path))
+    async def file(request: Request, path: Media) -> Response:
+        return FileResponse(path, media_type=await lanes.probes.run(request, _media_type, path))
 
     @router.get("/span")
     async def span(
         request: Request,
-        row: int,
+        path: Media,
         start: Annotated[Seconds, Query()],
         end: Annotated[Seconds, Query()],
     ) -> Response:
         if not 0 < end - start <= _MOST_SPAN_SECONDS:
             raise DhdError(f"A span ends after its start, and within {_MOST_SPAN_SECONDS} s of it.")
-        path = work.footage.path(row)
-        async with converting:
-            if await request.is_disconnected():  # the pointer has moved on to another hit
-                return Response(status_code=204)
-            video = await conversions.run(_span, path, start, end)
+        video = await lanes.conversions.run(request, _span, path, start, end)
         return Response(video, headers=_KEEP, media_type="video/mp4")
 
     return router
@@ -124,5 +128,6 @@ def _jpeg(path: str, _version: int, start: float, end: float, height: int) -> by
 @lru_cache(maxsize=16)
 def _mp4(path: str, _version: int, start: float, end: float) -> bytes:
     with TemporaryDirectory(prefix="dhd-") as folder:
-        export_clip(path, start, end, output := Path(folder, "span.mp4"), _LONGEST_SIDE)
+        output = Path(folder, "span.mp4")
+        export_clip(path, start, end, output, _LONGEST_SIDE, heartbeat=checkpoint)
         return output.read_bytes()

@@ -1,8 +1,8 @@
 """What requests may hold. The descriptions become the API's docs."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import fields
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
@@ -14,6 +14,7 @@ from dhd.serve.workspace import ModelName
 
 MOST_HITS = 1000
 MOST_ROWS = 1000
+_PATH = re.compile(r"(~|\.\.?)?/.*\.\w+|\S*/\S*\.[A-Za-z]\w*")  # and not "1/2 cup, 0.5 l"
 
 
 def _seconds(value: Any) -> Any:
@@ -27,7 +28,7 @@ def _seconds(value: Any) -> Any:
 
 def _no_path(text: str) -> str:
     """The library's hint for a file in place of words would tell a client which files exist."""
-    if "/" in text and PurePosixPath(text).suffix:
+    if _PATH.fullmatch(text):
         raise ValueError("give words, not the path of a file")
     return text
 
@@ -132,32 +133,49 @@ class Span(Strict):
     """A row's clip or, in a timeline, any part of its video."""
 
     row: Row
+    key: Word | None = None
     start: Seconds | None = None
     end: Seconds | None = None
 
 
-class Words(Strict):
-    """A label. Only an undo gives the split and the time."""
+class Edit(Span):
+    """A span's label. It replaces the one with `id`, if that still has this `version`."""
 
     condition: Word
     object: Word
-    split: Literal["", "train", "val", "test"] = ""
-    labelled_at: Word = ""
-
-
-class Edit(Span):
-    """A span's new label, or None to remove it, and the one that the page shows now."""
-
-    label: Words | None
-    was: Words | None
+    id: Word = ""
+    version: Word = ""
 
 
 class Edits(Strict):
     """Labels to save together."""
 
-    version: Word
     edits: list[Edit] = Field(min_length=1, max_length=MOST_ROWS)
-    undo: bool = False
+
+
+class Removal(Strict):
+    """A label as the page shows it."""
+
+    id: Word = Field(min_length=1)
+    version: Word
+
+
+class Removals(Strict):
+    """Labels to remove together."""
+
+    labels: list[Removal] = Field(min_length=1, max_length=MOST_ROWS)
+
+
+class Undo(Strict):
+    """A save to take back."""
+
+    name: Word
+
+
+class LostLabels(Strict):
+    """Labels that the file has lost."""
+
+    ids: list[Word]
 
 
 class Spans(Strict):

@@ -12,7 +12,8 @@ from starlette.exceptions import HTTPException
 
 from dhd.base.errors import DhdError
 from dhd.manifest.label_file import ConflictError
-from dhd.serve.workspace import NotFoundError
+from dhd.serve.footage import NotFoundError
+from dhd.serve.lanes import AbandonedError
 
 _TEMPLATES = Environment(
     loader=PackageLoader("dhd.serve"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -33,7 +34,7 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None)
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (DhdError, OSError, HTTPException, RequestValidationError):
+    for kind in (DhdError, OSError, AbandonedError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
 
 
@@ -44,6 +45,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
         case HTTPException():
             message = f"{error.detail}: {request.method} {request.url.path[:100]}. See /api."
             return refusal(error.status_code, message, error.headers)
+        case AbandonedError():
+            return Response(status_code=204)
         case NotFoundError():
             return refusal(404, str(error))
         case ConflictError():

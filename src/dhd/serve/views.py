@@ -1,27 +1,23 @@
 """What the page shows, as JSON. Unlike the API, these may change with the page."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dhd.api.run import Run
-from dhd.base.errors import DhdError
-from dhd.base.locks import file_version
-from dhd.manifest.labels import LABELLED_AT
+from dhd.manifest.labels import OWN_COLUMNS
 from dhd.media.playback import media_kind
 from dhd.predict.results import Prediction, predictions_json
 from dhd.search.engine import query_options
 from dhd.search.inputs import row_location, segments_of
 from dhd.search.results import Place
-from dhd.serve.api import find_pairs
-from dhd.serve.labelling import label_at, place_of
-from dhd.serve.parameters import PageQuery, PredictQuery, SearchQuery, Span
-from dhd.serve.workspace import Footage, ModelName, Workspace
+from dhd.serve.footage import Footage
+from dhd.serve.labelling import place_of
+from dhd.serve.parameters import PageQuery, SearchQuery, Span
+from dhd.serve.workspace import ModelName, Workspace
 
 _MOST_CLIPS_OF_A_VIDEO, _MOST_VALUES, _MOST_CHARACTERS = 2000, 2000, 500
 
@@ -29,14 +25,9 @@ Json = dict[str, Any]
 
 
 def state(work: Workspace) -> Json:
-    """What the page asks for every few seconds, to notice new runs and labels."""
+    """What the page asks for every few seconds, to notice new runs and clips."""
     work.refresh()
     footage, cache = work.footage, work.footage.cache
-    labels: Json = {"file": str(work.labels_path), "version": str(file_version(work.labels_path))}
-    try:
-        labels["count"] = len(footage.labels.summary().labelled_here)
-    except (DhdError, OSError) as error:
-        labels["problem"] = str(error)
     models = [
         {"id": name, "name": model.home.name, "head": model.head_name, "run": model.weights_digest}
         if model is not None
@@ -53,37 +44,34 @@ def state(work: Workspace) -> Json:
         "training": work.retrained.is_training,
         "run_problem": work.retrained.problem,
         "run_is_behind": work.retrained.predates(work.labels_path),
-        "labels": labels,
     }
 
 
 def words(work: Workspace, model_name: ModelName | None) -> Json:
-    """For completion: the words that the model knows, those in the labels, and the columns."""
+    """For completion: the words that the model knows, and the columns."""
     model, rows = work.model(model_name), work.footage.cache.rows
-    found: Json = {"condition": [], "object": [], "labelled": {"condition": [], "object": []}}
+    found: Json = {"condition": [], "object": [], "examples": []}
     if model is not None:
         found |= {"condition": model.vocabulary.conditions, "object": model.vocabulary.objects}
         seen = model.head.seen.cpu().numpy()
         places = np.argwhere(seen)[:: -(-int(seen.sum()) // 4)].tolist()
         found["examples"] = [f"{found['condition'][c]} {found['object'][o]}" for c, o in places]
-    with suppress(DhdError, OSError):
-        held = work.footage.labels.summary()
-        found["labelled"] = {"condition": sorted(held.conditions), "object": sorted(held.objects)}
     names = ("split", *rows.extra, "condition", "object", "path", "id")
-    return found | {"columns": [n for n in names if n != LABELLED_AT and any(rows.column(n))]}
+    return found | {"columns": [n for n in names if n not in OWN_COLUMNS and any(rows.column(n))]}
 
 
-def values(work: Workspace, column: str) -> list[str]:
+def values(work: Workspace, column: str) -> Json:
     """A column's commonest values. The end of a path is enough to filter by."""
-    counts = Counter(work.footage.cache.rows.column(column))
-    found = [value for value, _ in counts.most_common(_MOST_VALUES) if 0 < len(value) <= 1000]
-    return sorted({Path(value).name for value in found} if column == "path" else found)
+    counts = Counter(filter(None, work.footage.cache.rows.column(column)))
+    found = [value for value, _ in counts.most_common(_MOST_VALUES) if len(value) <= 1000]
+    listed = sorted(map(work.footage.caption, found) if column == "path" else found)
+    return {"values": listed, "unlisted": len(counts) - len(listed)}
 
 
 def results(work: Workspace, query: PageQuery) -> Json:
     engine, request, footage = work.engine(query.model), query.request(), work.footage
     model, cache = engine.run, footage.cache
-    found: Json = {"version": footage.version, "reading": None}
+    found: Json = {"reading": None}
     chosen = engine.clips.select(request.where)
     if is_browsing := not query_options(request):
         found["total"] = len(rows := np.sort(chosen.rows[chosen.rows >= 0]))
@@ -99,9 +87,7 @@ def results(work: Workspace, query: PageQuery) -> Json:
             example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
             found["example"] = example._asdict() | _details(footage, example)
     suggestions: list[Json | None] = [None] * len(hits)
-    if label := found.get("example", {}).get("label"):
-        suggestions = [label] * len(hits)
-    elif isinstance(model, Run) and hits and not (is_browsing and cache.timeline is not None):
+    if isinstance(model, Run) and hits and not (is_browsing and cache.timeline is not None):
         suggestions = [*_suggestions(model, footage, places, found["reading"] or {})]
     found["hits"] = [
         hit | _details(footage, place) | {"suggestion": suggestion}
@@ -116,7 +102,8 @@ def video(work: Workspace, row: int) -> Json:
     rows, place = _rows_of_video(footage, row), _whole(footage, row)
     found = place._asdict() | _details(footage, place)
     if cache.timeline is None:
-        return found | {"clips": [row_location(cache, r)._asdict() for r in rows.tolist()]}
+        clips = [row_location(cache, r) for r in rows.tolist()]
+        return found | {"clips": [c._asdict() | footage.names(c.path, c.row) for c in clips]}
     seconds = float(cache.timeline.seconds[cache.videos[row]])
     return found | {"clips": [], "seconds": None if np.isnan(seconds) else seconds}
 
@@ -133,8 +120,10 @@ def events(work: Workspace, row: int, model: ModelName | None) -> list[Json]:
     run, footage = work.run(model), work.footage
     path = footage.path(row)
     if footage.cache.timeline is not None:
-        query = PredictQuery(timeline=True, where=[f"path={path}"], top=1, model=model)  # type: ignore
-        return [event for event in find_pairs(work, query) if event["path"] == path]
+        found = run.predict_timeline(footage.cache, where={"path": path}, top=1)
+        found = [event for event in found if event.path == path]
+        places = [Place(event.path, event.start, event.end, event.row) for event in found]
+        return predictions_json(places, [event.predictions for event in found])
     places = [row_location(footage.cache, r) for r in _rows_of_video(footage, row).tolist()]
     return predictions_json(places, _predict(run, footage, places, top=1))
 
@@ -171,19 +160,16 @@ def _whole(footage: Footage, row: int) -> Place:
 
 
 def _details(footage: Footage, place: Place) -> Json:
-    rows, label = footage.cache.rows, None
+    rows = footage.cache.rows
     assert place.row is not None
-    with suppress(DhdError, OSError):  # `state` tells what is wrong with the file
-        label = label_at(footage, place)
     columns = {"id": rows.id} | rows.extra
     if footage.cache.timeline is not None:  # a row's caption may be about another part of it
-        others = footage.clips.rows_of_file(place.path).tolist()
+        others = footage.rows_by_path[place.path]
         columns = {n: c for n, c in columns.items() if len({c[row] for row in others}) == 1}
     cells = {name: cells[place.row][:_MOST_CHARACTERS] for name, cells in columns.items()}
-    return {
+    return footage.names(place.path, place.row) | {
         "kind": media_kind(place.path),
-        "label": label,
-        "columns": {name: cell for name, cell in cells.items() if cell and name != LABELLED_AT},
+        "columns": {name: cell for name, cell in cells.items() if cell and name not in OWN_COLUMNS},
     }
 
 

@@ -1,16 +1,14 @@
 """The footage, the models and the labels that one server holds, and the threads that use them."""
 
-import asyncio
+import copy
 import shlex
-import zlib
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Literal, ParamSpec, TypeVar
+from typing import Literal
 
 from dhd.api.run import Run
 from dhd.base.device import choose_device
@@ -20,66 +18,34 @@ from dhd.base.recent import Recent
 from dhd.base.relocatable_path import find_place
 from dhd.cache.layout import HEADER, last_change
 from dhd.cache.reader import FeatureCache
-from dhd.manifest.label_file import LabelFile
 from dhd.manifest.read_write import STORED_MANIFEST
-from dhd.manifest.rows import Rows
 from dhd.runs.folder import DESCRIPTION, RunFolder, check_free
 from dhd.search.engine import Engine
-from dhd.search.filters import ClipTable
 from dhd.search.request import SearchRequest
+from dhd.serve.footage import Footage, NotFoundError
+from dhd.serve.lanes import Lanes
 
-P = ParamSpec("P")
-T = TypeVar("T")
 ModelName = Literal["given", "retrained"]
 
 _DEFAULT_HEAD = "dhd-plus"
 _CLIPS_WORTH_AN_INDEX = 10_000
 
 
-class NotFoundError(DhdError):
-    """A request names something that is not there."""
+class _PerThread(threading.local):
+    """Runs and engines keep state between calls, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self.runs: Recent[Run] = Recent(2)
+        self.engines: Recent[Engine] = Recent(2)
 
 
-class Lane:
-    """One thread that takes calls in turn."""
-
-    def __init__(self, name: str) -> None:
-        self._thread = ThreadPoolExecutor(1, name)
-
-    async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._thread.submit(function, *args, **kwargs))
-
-
-class Footage:
-    """The rows that requests refer to. They are the same for every model."""
-
-    def __init__(self, cache: FeatureCache, labels: Path) -> None:
-        self.cache, self.clips = cache, ClipTable(cache)
-        self.labels = LabelFile(labels, cache.rows, partial(_as_cached, cache))
-        self.version = f"{zlib.crc32(cache.keys.tobytes()):08x}"
-        """It changes when row numbers come to mean other clips."""
-
-    @cached_property
-    def segments(self) -> ClipTable:
-        """Like `clips`, but a timeline's are its rows and not its videos."""
-        return self.clips if self.cache.timeline is None else ClipTable(self.cache, by_row=True)
-
-    def path(self, row: int) -> str:
-        if not 0 <= row < len(self.cache):
-            raise NotFoundError(f"There is no row {row}. The rows are 0 to {len(self.cache) - 1}.")
-        return self.cache.rows.path[row]
-
-
-def _as_cached(cache: FeatureCache, rows: Rows) -> Rows:
-    """Training finds a manifest's clips through links, copies and moves, and so must the page."""
-    try:
-        matched = cache.relabelled(rows).keyed
-    except DhdError:  # the Labels page says why
-        return rows
-    listed = set(cache.rows.path)
-    by_key = dict(zip(cache.keyed.keys.tolist(), cache.rows.path, strict=True))
-    clips = zip(rows.path, matched.keys.tolist(), strict=True)
-    return replace(matched.rows, path=[p if p in listed else by_key.get(k, p) for p, k in clips])
+def _another(run: Run) -> Run:
+    """It shares the weights and the caches, which are only read."""
+    other = copy.copy(run)
+    for name in list(vars(other)):
+        if isinstance(getattr(Run, name, None), cached_property):
+            delattr(other, name)
+    return other
 
 
 class WatchedRun:
@@ -118,7 +84,7 @@ class WatchedRun:
 
 
 class Workspace:
-    """Engines keep state between calls, so only the `models` lane may touch them."""
+    """Any thread may use it."""
 
     def __init__(
         self,
@@ -130,10 +96,9 @@ class Workspace:
         device: str | None = None,
     ) -> None:
         self.source, self.other, self._head, self._device = source, cache, head, device
-        self.models, self.saves, self.checks = Lane("models"), Lane("saves"), Lane("checks")
+        self.lanes, self._own, self._refreshing = Lanes(), _PerThread(), threading.Lock()
         self._given = None if (source / HEADER).is_file() else self._load(source)
         self._opened: tuple[object, FeatureCache] | None = None
-        self._engines: Recent[Engine] = Recent(2)
         opened = self._open_cache()
         self.cache_path = opened.path.resolve()
         self.labels_path = labels or self.cache_path.with_name(f"{self.cache_path.name}-labels.csv")
@@ -146,14 +111,15 @@ class Workspace:
 
     def refresh(self) -> None:
         """Follow the cache as it grows, and the runs as they are trained again."""
-        version = file_version(self.source / DESCRIPTION)
-        if self._given is not None and version != self._source_version:
-            self._source_version = version
-            with suppress(DhdError):  # it is still training
-                self._given = self._load(self.source)
-        if (cache := self._open_cache()) is not self.footage.cache:
-            self.footage = Footage(cache, self.labels_path)
-        self.retrained.refresh()
+        with self._refreshing:
+            version = file_version(self.source / DESCRIPTION)
+            if self._given is not None and version != self._source_version:
+                self._source_version = version
+                with suppress(DhdError):  # it is still training
+                    self._given = self._load(self.source)
+            if (cache := self._open_cache()) is not self.footage.cache:
+                self.footage = Footage(cache, self.labels_path)
+            self.retrained.refresh()
 
     def available(self) -> dict[ModelName, Run | None]:
         """None is the bare cache. The default, which is the one trained last, comes first."""
@@ -171,7 +137,8 @@ class Workspace:
             raise NotFoundError(
                 f"No run is trained on {self.labels_path} yet. Run: {self.commands()[0]}"
             )
-        return models[name or next(iter(models))]
+        run = models[name or next(iter(models))]
+        return run and self._own.runs.get(run, lambda: _another(run))
 
     def engine(self, name: ModelName | None) -> Engine:
         run, cache = self.model(name), self.footage.cache
@@ -180,7 +147,7 @@ class Workspace:
             if run is None
             else (run.open_cache(cache), run.device)
         )
-        return self._engines.get((run, view), lambda: Engine(view, device, run))
+        return self._own.engines.get((run, view), lambda: Engine(view, device, run))
 
     def run(self, name: ModelName | None) -> Run:
         if (model := self.model(name)) is None:
@@ -192,7 +159,7 @@ class Workspace:
 
     def is_own_cache(self, run: Run) -> bool:
         """Whether the footage is what `run` takes when it is given no other cache."""
-        return run is self._given and self.other is None
+        return self._given is not None and run.head is self._given.head and self.other is None
 
     def commands(self) -> list[str]:
         """What trains on the labels. Paths are absolute, so that it runs in any folder."""
@@ -208,12 +175,16 @@ class Workspace:
 
     def warm_up(self) -> None:
         """Pay now for the index, the dictionary or the text encoder that a first search needs."""
+        self.lanes.searches.call(self._warm_up)
+
+    def _warm_up(self) -> None:
         engine, text = self.engine(None), "a person"
         if engine.run is not None:
             words = engine.run.vocabulary
             text = f"{words.conditions[0]} {words.objects[0]}s"
         with suppress(DhdError):  # a request will get the message
-            self.footage.labels.summary()
+            self.footage.labels.lost()
+        self.footage.caption("")
         with suppress(DhdError):
             engine.search(SearchRequest(text, top=1))
 

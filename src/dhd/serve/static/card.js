@@ -1,158 +1,216 @@
 // One hit: a thumbnail that plays, its label, and what can be done with it.
 
-import { go, likeAddress, request, videoAddress } from "./app.js";
-import { fileName, fill, h, iconButton, scoreText, spanText } from "./dom.js";
-import { acceptButton, labelForm, labelLine, save } from "./labels.js";
-import { Player, pictureAddress, placeholder } from "./player.js";
+import { fill, h, iconButton, isTyping, scoreText, spanText } from "./dom.js";
+import { acceptButton, LabelForm, labelLine, removeButton } from "./labels.js";
+import { Player } from "./player.js";
+import { remove, save, Target } from "./saves.js";
+import { isSamePair, isSameSpan } from "./spans.js";
+import { emit, go, likeAddress, note, videoAddress } from "./state.js";
+import { thumbnail } from "./thumbnail.js";
 
-// A browser opens six connections to a server, and thumbnails must leave some for searches.
-const PICTURES_AT_ONCE = 3;
 const HOVER_MILLISECONDS = 200;
-const waiting = [];
-let loading = 0;
+
+/** @type {{card: Card, abort: AbortController} | null} */
 let playing = null;
 
-const nearView = new IntersectionObserver((entries) => {
-  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-    nearView.unobserve(target);
-    waiting.push(target);
-  }
-  loadPictures();
-}, { rootMargin: "400px" });
-
-/** The first picture sets the shape of all, since one collection's footage mostly has one. */
-function fitGrid(image) {
-  const { style } = document.documentElement;
-  const aspect = Math.max(1, Math.min(image.naturalWidth / image.naturalHeight, 16 / 9));
-  if (!style.getPropertyValue("--aspect")) style.setProperty("--aspect", aspect);
-  return image;
-}
-
-function loadPictures() {
-  while (loading < PICTURES_AT_ONCE && waiting.length) {
-    const box = waiting.shift();
-    if (!box.isConnected) continue;
-    loading++;
-    const image = h("img", { alt: "", src: box.dataset.picture });
-    image.decode().then(() => fitGrid(image), async () => {
-      const reason = await request(image.src).then(() => "", (error) => error.message);
-      return placeholder("Cannot be read", reason);
-    }).then((shown) => {
-      box.prepend(shown);
-      box.classList.remove("pulse");
-      loading--;
-      loadPictures();
-    });
-  }
-}
-
-export function thumbnail(place) {
-  const box = h("a.thumbnail", { "aria-label": `Open ${fileName(place.path)} ${spanText(place)}` });
-  if (place.row != null) box.href = videoAddress(place);
-  if (place.row == null) return fill(box, placeholder("Not in the cache", place.path));
-  if (place.kind === "missing") return fill(box, placeholder("Media not found", place.path));
-  box.dataset.picture = pictureAddress(place);
-  box.classList.add("pulse");
-  nearView.observe(box);
-  return box;
-}
-
 export function stopPlaying() {
-  playing?.stop();
+  playing?.abort.abort();
   playing = null;
 }
 
-export class Card {
-  #hover; #isEditing = false; #isSaving = false;
+/** @typedef {{suggestion(hit: Hit): Pair | null, remember(pair: Pair): void}} Grid */
 
-  /** `group.typed` is the last label typed for these hits, which serves where none is suggested. */
-  constructor(hit, group) {
-    [this.hit, this.group] = [hit, group];
-    this.picture = Object.assign(thumbnail(hit), { tabIndex: -1 });
+export class Card {
+  /** @type {Label | undefined} The label of nearly the same span. It is shown, and left alone. */
+  #near;
+  /** @type {LabelForm | null} */
+  #form = null;
+  #saves = 0;
+  #drawn = "";
+  #line = h(".line");
+  #rest = h(".rest");
+
+  /** @param {Hit} hit @param {number} rank from 1 @param {Grid} grid */
+  constructor(hit, rank, grid) {
+    this.hit = hit;
+    this.rank = rank;
+    this.grid = grid;
+    this.target = new Target(hit, null);
+    this.target.isBeingEdited = () => Boolean(this.#form);
+    this.picture = Object.assign(thumbnail(hit, { hit: rank }), { tabIndex: -1 });
+    this.element = h(
+      "article.card",
+      { tabIndex: 0 },
+      this.picture,
+      h(".body", this.#line, this.#rest),
+    );
     const corner = spanText(hit) || { frames: "frames", video: "whole video" }[hit.kind];
-    this.picture.append(...[
-      hit.score != null && h("span.corner.score", { title: "Score" }, scoreText(hit.score)),
-      corner && h("span.corner.time", corner),
-    ].filter(Boolean));
+    if (hit.score != null)
+      this.picture.append(h("span.corner.score", { title: "Score" }, scoreText(hit.score)));
+    if (corner) this.picture.append(h("span.corner.time", corner));
+    this.#followPointer();
+  }
+
+  #followPointer() {
+    let timer = 0;
     this.picture.onpointerenter = ({ pointerType }) => {
-      if (pointerType === "mouse") this.#hover = setTimeout(() => this.play(), HOVER_MILLISECONDS);
+      if (pointerType === "mouse") timer = setTimeout(() => this.play(), HOVER_MILLISECONDS);
     };
     this.picture.onpointerleave = () => {
-      clearTimeout(this.#hover);
-      if (playing?.card === this && !this.#isEditing) stopPlaying();
+      clearTimeout(timer);
+      if (playing?.card === this && !this.#form) stopPlaying();
     };
-    this.body = h(".body");
-    this.element = h("article.card", { tabIndex: 0 }, this.picture, this.body);
+    // Keys go to the card with the focus. One that merely appears under the pointer gets none.
+    this.picture.onpointermove = () => isTyping() || this.element.focus({ preventScroll: true });
+    this.picture.onclick = () => {
+      this.picture.href = this.#address();
+    };
+  }
+
+  get suggestion() {
+    return this.grid.suggestion(this.hit) ?? this.target.label;
+  }
+
+  /** @param {Label[]} labels the nearest first */
+  learn(labels) {
+    const exact = labels.filter((label) => isSameSpan(label, this.hit));
+    this.target.learn(exact.find(({ id }) => id === this.target.label?.id) ?? exact[0]);
+    this.#near = labels.find((label) => !exact.includes(label));
     this.draw();
   }
 
-  get suggestion() { return this.hit.suggestion ?? this.group.typed ?? this.hit.label; }
-
+  /** It leaves an open form alone, and buttons too unless they change. */
   draw() {
-    if (this.#isEditing) return;
-    const { hit, suggestion } = this;
-    const hadFocus = this.body.contains(document.activeElement);
+    const {
+      hit,
+      suggestion,
+      target: { label },
+    } = this;
+    const shown = label ?? this.#near;
+    const state = JSON.stringify([shown, suggestion, this.#saves > 0, Boolean(this.#form)]);
+    if (state === this.#drawn) return;
+    this.#drawn = state;
+    const hadFocus = this.element.contains(document.activeElement);
+    this.element.classList.toggle("own", Boolean(shown?.labelled_at));
+    fill(
+      this.#line,
+      this.#saves
+        ? h("span.quiet", "Saving…")
+        : shown
+          ? labelLine(shown, hit)
+          : h("span.quiet", "No label"),
+      h("span.gap"),
+      label?.labelled_at && !this.#form && removeButton(() => this.remove(), "X"),
+    );
     const columns = Object.entries(hit.columns).map(([name, cell]) => `${name}: ${cell}`);
-    this.element.classList.toggle("own", Boolean(hit.label?.labelled_at));
-    fill(this.body,
-      h(".line", this.#isSaving ? h("span.quiet", "Saving…") : hit.label ? labelLine(hit.label) : h("span.quiet", "No label"),
-        h("span.gap"), hit.label?.labelled_at && iconButton("close", "Remove the label", () => this.remove(), "X")),
-      h(".file", { title: [hit.path, `row ${hit.row}`, ...columns].join("\n") }, fileName(hit.path)),
-      h(".actions",
-        acceptButton(hit.label, suggestion, () => this.accept()),
-        !suggestion && h("button", { onclick: () => this.correct() }, "Label…"),
-        h("span.gap"),
-        suggestion && iconButton("edit", "Correct", () => this.correct(), "C"),
-        iconButton("similar", "More like this", () => this.similar(), "M")));
-    if (hadFocus) this.element.focus({ preventScroll: true });
+    if (!this.#form) {
+      fill(
+        this.#rest,
+        h(".file", { title: [hit.path, `row ${hit.row}`, ...columns].join("\n") }, hit.name),
+        h(
+          ".actions",
+          !this.#isCovered && acceptButton(label, suggestion, () => this.accept()),
+          !suggestion && h("button", { onclick: () => this.correct() }, "Label…"),
+          h("span.gap"),
+          suggestion && iconButton("edit", "Correct", () => this.correct(), "C"),
+          iconButton("similar", "More like this", () => this.similar(), "M"),
+        ),
+      );
+    }
+    if (hadFocus && !this.element.contains(document.activeElement))
+      this.element.focus({ preventScroll: true });
+  }
+
+  /** Whether accepting would label the same moment twice. */
+  get #isCovered() {
+    return !this.target.label && isSamePair(this.#near, this.suggestion);
   }
 
   async play() {
     stopPlaying();
     if (!["video", "frames"].includes(this.hit.kind) || !this.picture.checkVisibility()) return;
-    const abort = new AbortController();
+    playing = { card: this, abort: new AbortController() };
+    const { signal } = playing.abort;
+    const player = await Player.open(this.hit, signal).catch(() => null);
+    if (!player) return; // the thumbnail tells of a bad file
+    const [start, end] = [this.hit.start ?? 0, Math.min(this.hit.end ?? Infinity, player.seconds)];
     const bar = h(".played");
-    let player;
-    playing = { card: this, stop() { abort.abort(); player?.close(); bar.remove(); } };
-    player = await Player.open(this.hit.row, abort.signal, this.hit).catch(() => null);
-    if (!player || abort.signal.aborted) return player?.close(); // the thumbnail tells of a bad file
-    const [start, end] = [player.origin, player.last];
-    player.onchange = () => { bar.style.width = `${100 * (player.time - start) / (end - start)}%`; };
-    this.picture.append(player.element, bar);
+    player.onchange = () => {
+      bar.style.width = `${(100 * (player.time - start)) / (end - start)}%`;
+    };
+    player.element.append(bar);
+    this.picture.append(player.element);
     player.play({ start, end, loop: true });
   }
 
-  toggle() { if (playing?.card === this) stopPlaying(); else this.play(); }
-  open() { go(videoAddress(this.hit)); }
-  similar() { go(likeAddress(this.hit)); }
-  accept() { return this.suggestion ? this.#save(this.suggestion) : this.correct(); }
-  remove() { if (this.hit.label) this.#save(null); }
-
-  correct() {
-    const close = () => {
-      this.#isEditing = false;
-      this.draw();
-      this.element.focus({ preventScroll: true });
-    };
-    const form = labelForm({
-      oncancel: close,
-      onsave: async (pair) => {
-        if (!await this.#save(pair)) return;
-        this.group.remember(this.hit.label);
-        close();
-      },
-    });
-    this.#isEditing = true;
-    fill(this.body, form.element);
-    form.show(this.hit.label ?? this.suggestion);
-    form.focus();
+  toggle() {
+    if (playing?.card === this) stopPlaying();
+    else this.play();
   }
 
-  async #save(pair) {
-    this.#isSaving = true;
+  /** Back then leads to this card. */
+  #address() {
+    note({ hit: this.rank });
+    return videoAddress(this.hit, { hit: this.rank });
+  }
+
+  open() {
+    go(this.#address());
+  }
+
+  similar() {
+    note({ hit: this.rank });
+    go(likeAddress(this.hit));
+  }
+
+  accept() {
+    if (!this.suggestion) this.correct();
+    else if (!this.#isCovered) this.#show(save([this.target], this.suggestion));
+  }
+
+  remove() {
+    this.#show(remove([this.target]));
+  }
+
+  correct() {
+    (this.#form ?? this.#openForm(this.target.label ?? this.suggestion)).focus();
+  }
+
+  /** @param {Pair | null} pair */
+  #openForm(pair) {
+    const close = () => {
+      this.#form = null;
+      this.element.focus({ preventScroll: true });
+      this.draw();
+    };
+    const cancel = () => {
+      close();
+      emit("labels");
+    };
+    /** @param {Pair} typed */
+    const onsave = async (typed) => {
+      const saving = this.#show(save([this.target], typed));
+      close();
+      this.grid.remember(typed);
+      if (!(await saving) && !this.#form) this.#openForm(typed);
+    };
+    const form = new LabelForm(
+      { onsave, oncancel: cancel },
+      h("button", { type: "button", onclick: cancel }, "Cancel"),
+    );
+    form.show(pair);
+    this.#form = form;
     this.draw();
-    const isSaved = await save([this.hit], pair);
-    this.#isSaving = false;
+    fill(this.#rest, form.element);
+    return form;
+  }
+
+  /** @param {Promise<boolean>} saving */
+  async #show(saving) {
+    this.#saves++;
+    this.draw();
+    const isSaved = await saving;
+    this.#saves--;
     this.draw();
     return isSaved;
   }

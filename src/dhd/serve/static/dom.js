@@ -1,31 +1,56 @@
 // Building elements. Strings only ever become text nodes, so nothing from a file is markup.
 
-export const $ = (selector) => document.querySelector(selector);
+/**
+ * @template {Element} [E=HTMLElement]
+ * @param {string} selector @param {new () => E} [kind] @returns {E}
+ */
+export function $(selector, kind) {
+  const element = document.querySelector(selector);
+  if (!(element instanceof (kind ?? HTMLElement))) throw new Error(`The page has no ${selector}.`);
+  return /** @type {E} */ (element);
+}
 
-/** h("a.big", {href, onclick}, "text", child). Children that are null or false are left out. */
-export function h(name, ...children) {
+/**
+ * h("a.big", {href, onclick}, "text", child). Children that are null or false are left out.
+ * @template {string} Name
+ * @param {Name} name @param {Properties<Tagged<Name>> | Child} [first] @param {Child[]} children
+ * @returns {Tagged<Name>}
+ */
+export function h(name, first, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag || "div");
   if (classes.length) element.classList.add(...classes);
-  const properties = children[0]?.constructor === Object ? children.shift() : {};
-  for (const [key, value] of Object.entries(properties)) {
+  const hasProperties = first?.constructor === Object;
+  for (const [key, value] of Object.entries(hasProperties ? first : {})) {
     if (key === "style") Object.assign(element.style, value);
     else if (key.includes("-")) element.setAttribute(key, value);
-    else element[key] = value;
+    else Reflect.set(element, key, value);
   }
-  return fill(element, children);
+  fill(element, !hasProperties && /** @type {Child} */ (first), children);
+  return /** @type {Tagged<Name>} */ (element);
 }
 
+/** @template {Element} E @param {E} element @param {Child[]} children */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(9).filter((child) => child || child === 0));
+  element.replaceChildren(...children.flatMap(nodes));
   return element;
 }
 
+/** @param {Child} child @returns {(Node | string)[]} */
+function nodes(child) {
+  if (Array.isArray(child)) return child.flatMap(nodes);
+  return child instanceof Node ? [child] : child || child === 0 ? [`${child}`] : [];
+}
+
+/** @param {string} tag @param {Record<string, Value>} attributes @param {Child[]} children */
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, `${value}`);
   return fill(element, children);
 }
+
+export const isTyping = () =>
+  Boolean(document.activeElement?.matches("input:not([type=checkbox]), select"));
 
 const ICONS = {
   play: "M8 5.5v13l10.5-6.5z",
@@ -45,22 +70,40 @@ const ICONS = {
   missing: "M4 6h16v12H4zM3 3l18 18",
 };
 
+/** @param {keyof typeof ICONS} name */
 export function icon(name) {
   const attributes = { class: `icon ${name}`, viewBox: "0 0 24 24", "aria-hidden": true };
   return svg("svg", attributes, svg("path", { d: ICONS[name] }));
 }
 
+/**
+ * @param {keyof typeof ICONS} name
+ * @param {string} label
+ * @param {() => unknown} onclick
+ * @param {string} [key]
+ */
 export function iconButton(name, label, onclick, key) {
   const title = key ? `${label} (${key})` : label;
   return h("button.plain", { type: "button", title, "aria-label": label, onclick }, icon(name));
 }
 
+/** @param {string} title @param {Child[]} text */
 export function notice(title, ...text) {
-  return h(".notice", h("h2", title), text.map((part) => h("p", part)));
+  return h(
+    ".notice",
+    h("h2", title),
+    text.map((part) => h("p", part)),
+  );
 }
 
-let toastTimer;
+/** @param {string} text @param {Child[]} more */
+export function placeholder(text, title = "", ...more) {
+  return h(".placeholder", { title }, icon("missing"), h("span", text), more);
+}
 
+let toastTimer = 0;
+
+/** @param {string} text @param {{isError?: boolean, action?: Child}} options */
 export function toast(text, { isError = false, action } = {}) {
   const box = fill($("#toast"), h("span", text), action);
   box.className = isError ? "shown error" : "shown";
@@ -68,20 +111,28 @@ export function toast(text, { isError = false, action } = {}) {
   toastTimer = setTimeout(() => box.classList.remove("shown"), isError ? 12000 : 4500);
 }
 
+/** @param {number} seconds */
 export function clock(seconds, decimals = 1) {
   const rounded = Number(seconds.toFixed(decimals));
   const minutes = Math.floor(rounded / 60);
   const rest = (rounded % 60).toFixed(decimals).padStart(decimals ? 3 + decimals : 2, "0");
-  const lead = minutes < 60 ? minutes : `${Math.floor(minutes / 60)}:${`${minutes % 60}`.padStart(2, "0")}`;
+  const lead =
+    minutes < 60 ? minutes : `${Math.floor(minutes / 60)}:${`${minutes % 60}`.padStart(2, "0")}`;
   return `${lead}:${rest}`;
 }
 
+/** @param {Span} span */
 export function spanText({ start, end }) {
   if (start == null && end == null) return "";
   return `${clock(start ?? 0)}–${end == null ? "end" : clock(end)}`;
 }
 
-export const fileName = (path) => path.split(/[\\/]/).pop();
-export const pairText = (label) => `${label.condition} ${label.object}`.trim();
+/** @param {Pair} pair */
+export const pairText = ({ condition, object }) => `${condition} ${object}`.trim();
+
+/** @param {number} score */
 export const scoreText = (score) => score.toPrecision(3).replace(/^-/, "−");
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

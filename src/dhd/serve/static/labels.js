@@ -1,120 +1,131 @@
-// Saving labels, undoing them, and the form and the line that show one.
+// The line that shows a label, and the buttons and the form that change one.
 
-import { app, emit, post } from "./app.js";
-import { completion } from "./complete.js";
-import { $, counted, h, icon, pairText, toast } from "./dom.js";
+import { completion, focusField } from "./complete.js";
+import { h, icon, iconButton, pairText, spanText } from "./dom.js";
+import { isSamePair, isSameSpan } from "./spans.js";
+import { labelledWords, words } from "./state.js";
 
-const MOST_UNDOS = 200;
-const undos = JSON.parse(sessionStorage.getItem("undos") ?? "[]");
-let queue = Promise.resolve();
-let unsaved = 0;
+const DOUBLE_CLICK_MILLISECONDS = 500;
+const DOUBLE_CLICK_PIXELS = 6;
 
-addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
+/** @type {MouseEvent | null} */
+let lastChange = null;
 
-/** One at a time, so that each starts from what the one before has left. */
-function inTurn(task, failure) {
-  unsaved++;
-  queue = queue.then(task).then(
-    () => true,
-    (error) => Boolean(toast(`${failure} ${error.message}`, { isError: true })),
-  ).finally(async () => {
-    unsaved--;
-    undos.splice(0, undos.length - MOST_UNDOS);
-    showUndo();
-    keepUndos();
-    await app.view.refreshLabels();
-    emit("saved");
-  });
-  return queue;
-}
-
-function keepUndos() {
-  try {
-    sessionStorage.setItem("undos", JSON.stringify(undos));
-  } catch {
-    sessionStorage.removeItem("undos"); // it is full, and an error here would stop all later saves
-  }
-}
-
-export const showUndo = () => { $("#undo").disabled = !undos.length; };
-
-const wordsOf = (label) => label && { condition: label.condition, object: label.object };
-
-/** Give each target, a {row, start, end, label}, the pair. Null removes their labels. */
-export function save(targets, pair) {
-  const { version } = app.state;
-  return inTurn(async () => {
-    const edits = targets.map((target) => {
-      const { row, start, end } = target.label ?? target;
-      return { row, start, end, was: wordsOf(target.label ?? null), label: wordsOf(pair) };
-    });
-    const back = await post("page/labels", { version, edits });
-    undos.push({ version, edits: back, undo: true });
-    back.forEach(({ row, start, end, was }, i) => {
-      targets[i].label = pair && { row, start, end, ...was };
-    });
-    const moved = back.find(({ label, was }) => ["val", "test"].includes(label.split) && was.split === "train");
-    toast([
-      pair ? `Saved “${pairText(back[0].was)}”` : "Removed the label",
-      targets.length > 1 ? ` for ${counted(targets.length, "clip")}` : "",
-      moved ? `, and moved it from ${moved.label.split} to train, which lacked a word of it.` : ".",
-    ], { action: h("button", { onclick: undo }, "Undo") });
-  }, "Not saved.");
-}
-
-export function undo() {
-  return inTurn(async () => {
-    if (!undos.length) return toast("There is nothing to undo.");
-    const edits = undos.pop();
-    await post("page/labels", edits).catch((error) => {
-      if (error.status !== 409) undos.push(edits); // only a conflict is final
-      throw error;
-    });
-    toast("Undone.");
-  }, "Not undone.");
-}
-
-const isSame = (a, b) => Boolean(a && b) && a.condition === b.condition && a.object === b.object;
-
-/** It shows what it would save, unless that is the label beside it. */
-export function acceptButton(label, suggestion, onclick) {
-  if (!suggestion || (isSame(label, suggestion) && label.labelled_at)) return null;
-  const text = pairText(suggestion);
-  return h("button.accept", { title: `Label it “${text}” (A)`, "aria-label": `Accept ${text}`, onclick },
-    icon("check"), h("span.words", isSame(label, suggestion) ? "Accept" : text));
-}
-
-export function labelLine(label) {
-  const title = label.labelled_at ? `Labelled on ${label.labelled_at}` : "Came with the footage";
-  return h(`span.label${label.labelled_at ? ".own" : ""}`, { title: `${pairText(label)}\n${title}` },
-    label.labelled_at && icon("check"), h("span.words", pairText(label)),
-    label.split && h("span.tag", label.split));
-}
-
-export function labelForm({ onsave, oncancel }) {
-  const fields = ["Condition", "Object"].map((name) => {
-    const kind = name.toLowerCase();
-    return completion(name, () => [...new Set([...app.words[kind], ...app.words.labelled[kind]])]);
-  });
-  const [condition, object] = fields.map(({ input }) => input);
-  const form = h("form.label-form", {
-    onsubmit(event) {
+// A change moves other buttons under the pointer, and a double click's second half would press one.
+document.addEventListener(
+  "click",
+  (event) => {
+    const isSecond =
+      lastChange &&
+      event.detail &&
+      event.timeStamp - lastChange.timeStamp < DOUBLE_CLICK_MILLISECONDS &&
+      Math.hypot(event.x - lastChange.x, event.y - lastChange.y) < DOUBLE_CLICK_PIXELS;
+    if (isSecond) {
+      event.stopPropagation();
       event.preventDefault();
-      const empty = [condition, object].find((input) => !input.value.trim());
+    } else if (event.target instanceof Element && event.target.closest(".once")) {
+      lastChange = event;
+    }
+  },
+  { capture: true },
+);
+
+/**
+ * It shows what it would save, unless that is the label beside it.
+ * @param {Label | null | undefined} label
+ * @param {Pair | null} suggestion
+ * @param {() => unknown} onclick
+ */
+export function acceptButton(label, suggestion, onclick) {
+  if (!suggestion || (isSamePair(label, suggestion) && label?.labelled_at)) return null;
+  const text = pairText(suggestion);
+  return h(
+    "button.accept.once",
+    { title: `Label it “${text}” (A)`, "aria-label": `Accept ${text}`, onclick },
+    icon("check"),
+    h("span.words", isSamePair(label, suggestion) ? "Accept" : text),
+  );
+}
+
+/** @param {() => unknown} onclick @param {string} [key] */
+export function removeButton(onclick, key) {
+  const button = iconButton("close", "Remove the label", onclick, key);
+  button.classList.add("once");
+  return button;
+}
+
+/**
+ * It gives the label's times where they are not those of `span`.
+ * @param {Label} label @param {Span} span
+ */
+export function labelLine(label, span = label) {
+  const origin = label.labelled_at
+    ? `Labelled on ${label.labelled_at}`
+    : "Not labelled on this page";
+  return h(
+    `span.label${label.labelled_at ? ".own" : ""}`,
+    { title: `${pairText(label)}\n${origin}` },
+    label.labelled_at && icon("check"),
+    h("span.words", pairText(label)),
+    label.split && h("span.tag", label.split),
+    !isSameSpan(label, span) && h("span.quiet.times", ` at ${spanText(label) || "all times"}`),
+  );
+}
+
+export class LabelForm {
+  /** Whether it holds words that are not saved. Nothing but the user replaces those. */
+  isTyped = false;
+  button = h("button.primary", "Save");
+  #inputs;
+
+  /**
+   * @param {{onsave: (pair: Pair, submitter: HTMLElement | null) => unknown, oncancel: () =>
+   * unknown}} handlers
+   * @param {Child} otherButton
+   */
+  constructor({ onsave, oncancel }, otherButton) {
+    /** @param {string} name @param {Kind} kind */
+    const field = (name, kind) =>
+      completion(name, () => [...new Set([...words[kind], ...labelledWords[kind]])]);
+    const fields = [field("Condition", "condition"), field("Object", "object")];
+    this.#inputs = fields.map(({ input }) => input);
+    this.element = h(
+      "form.label-form",
+      fields.map(({ element }) => element),
+      this.button,
+      otherButton,
+    );
+    this.element.oninput = () => {
+      this.isTyped = true;
+    };
+    this.element.onsubmit = (event) => {
+      event.preventDefault();
+      const empty = this.#inputs.find((input) => !input.value.trim());
       if (empty) empty.focus();
-      else onsave({ condition: condition.value, object: object.value });
-    },
-    onkeydown(event) {
-      if (event.key === "Escape" && oncancel) {
-        event.stopPropagation();
-        oncancel();
-      }
-    },
-  }, fields.map(({ element }) => element), h("button.primary", "Save"),
-  oncancel && h("button", { type: "button", onclick: oncancel }, "Cancel"));
-  return {
-    element: form,
-    show(pair) { [condition.value, object.value] = [pair?.condition ?? "", pair?.object ?? ""]; },
-    focus() { condition.focus(); condition.select(); },
-  };
+      else onsave(this.pair, event.submitter);
+    };
+    this.element.onkeydown = (event) => {
+      if (event.key !== "Escape") return;
+      event.stopPropagation();
+      this.isTyped = false;
+      oncancel();
+    };
+  }
+
+  get pair() {
+    return { condition: this.#inputs[0].value, object: this.#inputs[1].value };
+  }
+
+  get isInUse() {
+    return this.isTyped || this.element.contains(document.activeElement);
+  }
+
+  /** @param {Pair | null | undefined} pair */
+  show(pair) {
+    [this.#inputs[0].value, this.#inputs[1].value] = [pair?.condition ?? "", pair?.object ?? ""];
+  }
+
+  focus() {
+    focusField(this.#inputs[0]);
+  }
 }

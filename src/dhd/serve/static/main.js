@@ -1,126 +1,131 @@
-// Chooses the view from the address, follows the server's state, and hands out keys.
+// Shows the view that the address names, and the header. It hands out clicks on links, and keys.
 
-import { SEARCH, address, app, emit, get, go, model, on, params } from "./app.js";
-import { $, counted, fill, h, toast } from "./dom.js";
-import { showUndo, undo } from "./labels.js";
+import { $, counted, fill, h, isTyping, toast } from "./dom.js";
+import { focusQuery } from "./query.js";
+import * as labels from "./saved.js";
+import { keepUndos, undo } from "./saves.js";
 import * as search from "./search.js";
-import * as labels from "./training.js";
+import { address, go, LIST, model, on, param, server, start, trouble } from "./state.js";
 import * as video from "./video.js";
 
-const POLL_MILLISECONDS = 2000;
+const TYPING_MILLISECONDS = 700;
+
+/** @type {Record<string, View>} */
 const views = { search, video, labels };
-let wordsOf = null;
+const keys = $("#keys", HTMLDialogElement);
+const models = $("#model", HTMLSelectElement);
+/** @type {View | null} */
+let view = null;
+/** @type {(string | undefined)[] | null} */
+let runs = null;
+let drawn = "";
+let strayKeyAt = -Infinity;
 
-async function loadWords() {
-  const source = `${model().id} ${model().run} ${app.state.version} ${app.state.labels.version}`;
-  if (source !== wordsOf) [app.words, wordsOf] = [await get("page/words", `model=${model().id}`), source];
-}
-
-async function route() {
-  if (!app.state) return;
-  if (app.params.has("model") && app.params.get("model") !== model().id) { // a run that is gone
-    return go(address(params([...app.params.keys()], { model: null })), { replace: true });
-  }
-  await loadWords().catch(() => {}); // the view will meet the same fault, and show it
-  const name = app.params.get("page") === "labels" ? "labels" : app.params.has("row") ? "video" : "search";
-  if (app.view !== views[name]) app.view?.hide();
-  app.view = views[name];
-  $("#waiting")?.remove();
+on("address", () => {
+  const name = param("page") === "labels" ? "labels" : param("row") ? "video" : "search";
+  if (view !== views[name]) view?.hide();
+  view = views[name];
+  document.querySelector("#waiting")?.remove();
   for (const other of Object.keys(views)) $(`#${other}`).hidden = other !== name;
-  $("#to-search").href = address(params([...SEARCH, "top"]));
-  $("#to-labels").href = address(params([...SEARCH, "top"], { page: "labels" }));
   $("#to-search").ariaCurrent = name === "labels" ? null : "page";
   $("#to-labels").ariaCurrent = name === "labels" ? "page" : null;
+  renewLinks();
   showHeader();
-  app.view.show();
+  view.show();
+});
+on("labels", () => view?.refreshLabels());
+on("server", () => {
+  showHeader();
+  if (!server) return;
+  const [{ run, name }] = server.models;
+  if (run && runs && !runs.includes(run)) toast(`The new run ${name} is loaded.`);
+  runs = server.models.map((one) => one.run);
+});
+
+function renewLinks() {
+  $("#to-search", HTMLAnchorElement).href = address(LIST);
+  for (const link of document.querySelectorAll(".to-labels"))
+    link.setAttribute("href", address(LIST, { page: "labels" }));
 }
 
 function showHeader() {
-  const { name, clips, timeline, models, labels: { count } } = app.state;
+  const state = JSON.stringify([server, trouble, param("model")]);
+  if (state === drawn) return;
+  drawn = state;
+  const { count, lost, problem } = server?.labels ?? {};
+  const text = trouble || (problem && `Labels can be neither shown nor saved. ${problem}`);
+  Object.assign($("#banner"), { hidden: !text, textContent: text });
+  $("#lost").hidden = !lost;
+  $("#lost-count").textContent = counted(lost ?? 0, "change");
+  if (!server) return;
+  /** @param {Model} one */
   const describe = ({ name, head }) => (head ? `${name} (${head})` : "no run");
-  const parts = [`${counted(clips, timeline ? "video" : "clip")} in ${name}`, models.length === 1 && describe(model())];
-  $("#footage").textContent = parts.filter(Boolean).join(" · ");
+  const footage = `${counted(server.clips, server.timeline ? "video" : "clip")} in ${server.name}`;
+  $("#footage").textContent =
+    server.models.length > 1 ? footage : `${footage} · ${describe(model())}`;
   Object.assign($("#label-count"), { hidden: !count, textContent: count });
-  fill($("#model"), models.map((one) => h("option", { value: one.id, selected: one === model() }, describe(one))));
-  $("#model").hidden = models.length < 2;
+  fill(
+    models,
+    server.models.map((one) =>
+      h("option", { value: one.id, selected: one === model() }, describe(one)),
+    ),
+  );
+  models.hidden = server.models.length < 2;
 }
-
-function showBanner(text) {
-  Object.assign($("#banner"), { hidden: !text, textContent: text ?? "" });
-}
-
-async function poll() {
-  let state;
-  try {
-    state = await get("page/state");
-    showBanner(state.labels.problem && `Labels can be neither shown nor saved. ${state.labels.problem}`);
-    if (JSON.stringify(state) === JSON.stringify(app.state) && app.view) return;
-    const [before, used] = [app.state, app.state && model()];
-    app.state = state;
-    await loadWords();
-    const isNewRun = before && !before.models.some(({ run }) => run === state.models[0].run);
-    if (isNewRun && state.models[0].run) toast(`The new run ${state.models[0].name} is loaded.`);
-    if (!app.view || state.version !== before.version || model().run !== used.run) return await route();
-    showHeader();
-    labels.showStatus();
-    if (state.labels.version !== before.labels.version) app.view.refreshLabels();
-  } catch (error) {
-    showBanner(error.message);
-  }
-}
-
-async function keepPolling() {
-  if (!document.hidden || !app.view) await poll();
-  setTimeout(keepPolling, POLL_MILLISECONDS);
-}
-
-on("address", route);
-on("saved", poll);
-addEventListener("popstate", () => {
-  app.params = new URLSearchParams(location.search);
-  emit("address");
-});
-document.addEventListener("visibilitychange", () => document.hidden || poll());
-history.scrollRestoration = "manual";
 
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("a[href]");
+  const target = /** @type {Element} */ (event.target);
+  const link = target.closest("a");
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
-  if (link?.pathname === location.pathname && isPlain) {
+  renewLinks();
+  if (link?.href && link.pathname === location.pathname && isPlain) {
     event.preventDefault();
     go(link.href);
   } else if (event.detail) {
-    event.target.closest(".controls button, .prediction")?.blur(); // or Space would press it again
+    const button = target.closest("button");
+    // With the focus, Space would press it again.
+    if (button?.matches(".controls button, .prediction")) button.blur();
   }
 });
 
+/** @param {string} key @param {KeyboardEvent} event @returns {Action} */
+function actionFor(key, event) {
+  if (event.ctrlKey || event.metaKey) return key === "z" && !event.shiftKey ? undo : undefined;
+  const action =
+    { u: undo, "?": () => keys.showModal(), "/": startSearch }[key] ?? view?.action(key, event);
+  if (!/^\p{L}$/u.test(key)) return action;
+  // A letter that means nothing here begins a word that was meant for a field.
+  const isStray = !action || event.timeStamp - strayKeyAt < TYPING_MILLISECONDS;
+  if (isStray) strayKeyAt = event.timeStamp;
+  return isStray ? undefined : action;
+}
+
 document.addEventListener("keydown", (event) => {
-  const { target, ctrlKey, metaKey, altKey } = event;
+  const target = /** @type {HTMLElement} */ (event.target);
   const key = event.key?.length === 1 ? event.key.toLowerCase() : event.key;
-  if ($("#keys").open || altKey || !app.view) return;
-  if (target.matches("input, select")) return key === "Escape" && target.blur();
-  if (target.matches("a, button") && [" ", "Enter"].includes(key)) return;
-  const shared = { u: undo, "?": () => $("#keys").showModal(), "/": startSearch };
-  const action = ctrlKey || metaKey ? key === "z" && !event.shiftKey && undo : shared[key] ?? app.view.action(key, event);
+  if (keys.open || event.altKey || !view) return;
+  if (isTyping()) return key === "Escape" && target.blur();
+  if (target.matches("a, button, input, summary") && [" ", "Enter"].includes(key)) return;
+  const action = actionFor(key, event);
   if (!action) return;
   event.preventDefault();
   if (!event.repeat || key.startsWith("Arrow")) action();
 });
 
-async function startSearch() {
-  if (app.view !== search) {
-    go($("#to-search").href, { quietly: true });
-    await route();
-  }
-  search.focusQuery();
+function startSearch() {
+  if (view !== search) go(address(LIST));
+  focusQuery();
 }
 
 $("#undo").onclick = undo;
-$("#show-keys").onclick = () => $("#keys").showModal();
-$("#keys").onclick = ({ target }) => target === $("#keys") && $("#keys").close();
-$("#model").onchange = ({ target }) => {
-  const isDefault = target.value === app.state.models[0].id;
-  go(address(params([...app.params.keys()], { model: isDefault ? null : target.value })));
+$("#show-keys").onclick = () => keys.showModal();
+keys.onclick = ({ target }) => {
+  if (target === keys) keys.close();
 };
-showUndo();
-keepPolling();
+models.onchange = () => {
+  go(
+    address(null, { model: models.value === server.models[0].id ? null : models.value, hit: null }),
+  );
+};
+keepUndos();
+start();

@@ -3,9 +3,14 @@
 for (const form of document.forms) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const filled = [...new FormData(form)].filter(([, value]) => value);
-    const url = new URL(`${form.getAttribute("action")}?${new URLSearchParams(filled)}`, location);
-    const output = form.querySelector("pre");
+    const filled = [...new FormData(form)].flatMap(([name, value]) =>
+      value ? [[name, `${value}`]] : [],
+    );
+    const url = new URL(
+      `${form.getAttribute("action")}?${new URLSearchParams(filled)}`,
+      location.href,
+    );
+    const output = /** @type {HTMLElement} */ (form.querySelector("pre"));
     output.hidden = false;
     output.textContent = `GET ${url}\n\n`;
     try {

@@ -1,289 +1,489 @@
-// One file: its player and timeline, the run's predictions, and the label of the marked span.
+// One file: its player and timeline. The address holds the span, the time, the zoom and the hit.
 
-import { SCORING, SEARCH, address, app, get, go, hasQuestion, likeAddress, model, params, videoAddress } from "./app.js";
-import { $, clock, counted, fileName, fill, h, icon, iconButton, notice, pairText, scoreText, spanText, toast } from "./dom.js";
-import { acceptButton, labelForm, labelLine, save } from "./labels.js";
-import { Player, pictureAddress, placeholder } from "./player.js";
-import { group, hits } from "./search.js";
+import {
+  $,
+  clock,
+  fill,
+  h,
+  icon,
+  iconButton,
+  notice,
+  pairText,
+  placeholder,
+  toast,
+} from "./dom.js";
+import { Player, speed } from "./player.js";
+import { PAGE, resultsHere, wantedCount } from "./results.js";
+import { allSaved, ifCurrent, remove, save } from "./saves.js";
+import { get, messageOf } from "./server.js";
+import { SpanPanel } from "./span-panel.js";
+import { isSameSpan, SHORTEST_SECONDS } from "./spans.js";
+import {
+  address,
+  go,
+  hasQuestion,
+  LIST,
+  likeAddress,
+  model,
+  note,
+  noteSoon,
+  numberParam,
+  on,
+  param,
+  params,
+  restoreScroll,
+  SCORING,
+  server,
+  videoAddress,
+} from "./state.js";
+import { pictureAddress } from "./thumbnail.js";
 import { Timeline } from "./timeline.js";
 
-const SAME_MOMENT = 0.5; // intersection over union
-const SHORTEST_SECONDS = 0.05;
+const SPEEDS = [0.25, 0.5, 1, 1.5, 2, 4];
 
+/** @type {VideoView | null} */
 let view = null;
 let opening = new AbortController();
 
+on("saved", (steps) => view?.follow(steps));
+
 export async function show() {
   hide();
-  const { signal } = (opening = new AbortController());
-  const row = encodeURIComponent(app.params.get("row"));
-  fill($("#video"), heading(), h(".watch", h(".stage.pulse")));
-  scrollTo(0, 0);
+  opening = new AbortController();
+  const { signal } = opening;
+  const path = `page/videos/${encodeURIComponent(param("row"))}`;
+  const stepper = h(".stepper");
+  fill($("#video"), heading(h("span.gap"), stepper), h(".watch", h(".stage.pulse")));
+  const hitsLoaded = showStepper(stepper, signal);
   try {
-    const file = await get(`page/videos/${row}`, "", signal);
+    /** @type {VideoFile} */
+    const file = await get(path, "", signal);
     const moves = ["video", "frames"].includes(file.kind);
-    const player = moves ? await Player.open(file.row, signal).catch((error) => error) : null;
-    if (!signal.aborted) view = new VideoView(file, player, signal);
+    const [player, labels] = await Promise.all([
+      moves ? Player.open(file, signal).catch(messageOf) : null,
+      allSaved()
+        .then(() => get(`${path}/labels`, "", signal))
+        .catch(messageOf),
+    ]);
+    if (signal.aborted) return;
+    view = new VideoView(file, player, signal);
+    fill($("#video"), heading(h("h1", { title: file.path }, file.name), stepper), view.element);
+    view.start(labels);
+    restoreScroll();
+    const hit = await hitsLoaded;
+    if (!signal.aborted && hit?.path === file.path) view.setHit(hit);
   } catch (error) {
-    if (!signal.aborted) fill($("#video"), heading(), notice("This cannot be shown", error.message));
+    if (!signal.aborted)
+      fill($("#video"), heading(), notice("This cannot be shown", messageOf(error), tryAgain()));
   }
 }
 
 export function hide() {
   opening.abort();
-  view?.player?.close();
   view = null;
 }
 
 export const refreshLabels = () => view?.loadLabels();
-export const action = (key, event) => (key === "Escape" ? () => go(backAddress()) : view?.action(key, event));
 
-const backAddress = () => address(params([...SEARCH, "top"]));
+/** @param {string} key @param {KeyboardEvent} event @returns {Action} */
+export function action(key, event) {
+  return (
+    { Escape: () => go(address(LIST)), j: () => step(1), k: () => step(-1) }[key] ??
+    view?.action(key, event)
+  );
+}
 
+const tryAgain = () => h("button", { onclick: show }, "Try again");
+
+/** @param {Child[]} more */
 function heading(...more) {
-  const back = h("a.button", { href: backAddress() }, icon("left"), hasQuestion() ? "Hits" : "Footage");
+  const back = h(
+    "a.button",
+    { href: address(LIST) },
+    icon("left"),
+    hasQuestion() ? "Hits" : "Footage",
+  );
   return h(".heading", back, more);
 }
 
-function overlap(a, b) {
-  if (a.end == null || b.end == null) return Number(a.end == b.end && (a.start ?? 0) === (b.start ?? 0));
-  const [starts, ends] = [[a.start ?? 0, b.start ?? 0], [a.end, b.end]];
-  return Math.max(0, Math.min(...ends) - Math.max(...starts)) / (Math.max(...ends) - Math.min(...starts));
+/**
+ * Returns the hit that the address names.
+ * @param {HTMLElement} stepper @param {AbortSignal} signal
+ */
+async function showStepper(stepper, signal) {
+  const [rank, results] = [numberParam("hit"), resultsHere()];
+  if (!rank) return;
+  await results.load(wantedCount()).catch(() => {}); // the score's track says why
+  if (signal.aborted || !results.hits[rank - 1]) return;
+  const total = results.found?.total ?? Math.min(results.hits.length, wantedCount());
+  fill(
+    stepper,
+    iconButton("left", "Previous hit", () => step(-1), "K"),
+    h("span.quiet", `${rank} of ${total.toLocaleString("en")}`),
+    iconButton("right", "Next hit", () => step(1), "J"),
+  );
+  return results.hits[rank - 1];
+}
+
+/** @param {number} by */
+async function step(by) {
+  const [here, results, { signal }] = [numberParam("hit"), resultsHere(), opening];
+  if (!here) return;
+  const rank = here + by;
+  const top = rank > wantedCount() ? wantedCount() + 2 * PAGE : numberParam("top");
+  try {
+    if (rank > results.hits.length) await results.load(top ?? PAGE);
+  } catch (error) {
+    return signal.aborted || toast(messageOf(error), { isError: true });
+  }
+  const next = results.hits[rank - 1];
+  if (next && !signal.aborted) go(videoAddress(next, { top, hit: rank }), { replace: true });
+  else if (by > 0 && !next) toast("That was the last one.");
 }
 
 class VideoView {
-  labels = []; pairs = [];
-  chosen = []; // clips, or the one span of a timeline, each with its present label
+  /** @type {Label[]} */
+  #labels = [];
 
+  /**
+   * @param {VideoFile} file
+   * @param {Player | string | null} player or why there is none
+   * @param {AbortSignal} signal
+   */
   constructor(file, player, signal) {
-    Object.assign(this, { file, signal, player: player instanceof Player ? player : null });
+    this.file = file;
+    this.signal = signal;
+    this.player = player instanceof Player ? player : null;
     const ends = file.clips.map(({ end }) => end ?? 0);
-    this.seconds = (file.kind === "video" && this.player?.seconds) || file.seconds || Math.max(0, ...ends);
-    document.title = `${fileName(file.path)} · dhd`;
-
-    const [start, end] = ["from", "to"].map((name) => (app.params.has(name) ? Number(app.params.get(name)) : null));
-    const span = app.state.timeline ? { row: file.row, start: start || (end ? 0 : null), end: end || null } : file;
-    this.rank = hits().findIndex((hit) => hit.row === span.row && (hit.start ?? 0) === (span.start ?? 0));
-    this.hit = hits()[this.rank];
-    this.form = labelForm({ onsave: (pair) => this.saveTyped(pair) });
-    this.parts = { span: h("div"), label: h(".line"), accept: h(".actions"), pairs: h("div") };
-    const facts = Object.entries({ path: file.path, ...file.columns });
-    fill($("#video"),
-      heading(h("h1", { title: file.path }, fileName(file.path)), this.hit && h(".stepper",
-        iconButton("left", "Previous hit", () => this.step(-1), "K"),
-        h("span.quiet", `${this.rank + 1} of ${hits().length}`),
-        iconButton("right", "Next hit", () => this.step(1), "J"))),
-      h(".watch",
-        h(".screen", h(".stage", this.stage(player)), (this.player || this.seconds > 0) && this.controls()),
-        this.seconds > 0 && this.makeTimeline(),
-        h("aside.panel",
-          h("section", this.parts.span, this.parts.label, this.form.element, this.parts.accept),
-          model().head && h("section", h("h2", "Predictions"), this.parts.pairs),
-          h("section", h("dl.facts", facts.map(([name, cell]) => [h("dt", name), h("dd", cell)]))))));
-    this.choose([span], { keepsAddress: true });
-    this.timeline?.fit(span);
-    this.firstLabels = this.loadLabels();
+    this.seconds =
+      (file.kind === "video" && this.player?.seconds) || file.seconds || Math.max(0, ...ends);
+    this.panel = new SpanPanel(file, resultsHere(), signal);
+    this.timeline = this.seconds > 0 ? this.#makeTimeline() : null;
+    this.element = h(
+      ".watch",
+      h(
+        ".screen",
+        h(".stage", this.#stage(player)),
+        (this.player || this.timeline) && this.#controls(),
+      ),
+      this.timeline?.element,
+      this.panel.element,
+    );
+    document.title = `${file.name} · dhd`;
   }
 
-  stage(player) {
-    if (this.player) return this.player.element;
-    if (player) return placeholder(player.message);
-    if (this.file.kind === "missing") return placeholder("This file is not on the server. Its features are, so it can be searched and labelled.");
-    const image = h("img", { src: pictureAddress({ row: this.file.row }, true), alt: fileName(this.file.path) });
-    image.onerror = () => image.replaceWith(placeholder("This picture cannot be read."));
+  /**
+   * Take up where the address says.
+   * @param {Label[] | string} labels or why there are none
+   */
+  start(labels) {
+    const { file } = this;
+    const [span, time, zoom] = [
+      { start: numberParam("from"), end: numberParam("to") },
+      numberParam("t"),
+      numberParam("zoom"),
+    ];
+    this.#showLabels(labels);
+    const isOwnClip = span.end == null || isSameSpan(span, file);
+    const covered = server.timeline ? [this.#placeOf(span)] : isOwnClip ? [] : this.#clipsIn(span);
+    this.#choose(covered.length ? covered : [file], param("label"));
+    if (time == null) this.#replay();
+    else this.player?.seek(time);
+    if (zoom) this.timeline?.zoom(zoom);
+    else this.timeline?.fit(this.panel.span);
+  }
+
+  /** @param {Hit} hit */
+  setHit(hit) {
+    this.panel.hit = hit;
+    this.panel.draw();
+  }
+
+  /** @param {Player | string | null} player */
+  #stage(player) {
+    if (player instanceof Player) return player.element;
+    if (player) return placeholder(player, "", tryAgain());
+    if (this.file.kind === "missing")
+      return placeholder(
+        "This file is not on the server. Its features are, so it can be searched and labelled.",
+      );
+    const image = h("img", { src: `${pictureAddress(this.file)}&large=true`, alt: this.file.name });
+    image.onerror = () =>
+      image.replaceWith(placeholder("This picture cannot be read.", "", tryAgain()));
     return image;
   }
 
-  controls() {
+  #controls() {
     const { player } = this;
-    const marks = this.seconds > 0 && h(".marks",
-      player && ["start", "end"].map((edge, i) => h("button.mark", {
-        title: `Mark the ${edge} here (${"IO"[i]})`, onclick: () => this.markEdge(edge),
-      }, `Mark ${edge}`)),
-      iconButton("minus", "Zoom out", () => this.timeline.zoom(0.5), "−"),
-      iconButton("plus", "Zoom in", () => this.timeline.zoom(2), "+"));
+    const marks =
+      this.timeline &&
+      h(
+        ".marks",
+        player && [
+          h(
+            "button.mark",
+            { title: "Mark the start here (I)", onclick: () => this.#markEdge("start") },
+            "Mark start",
+          ),
+          h(
+            "button.mark",
+            { title: "Mark the end here (O)", onclick: () => this.#markEdge("end") },
+            "Mark end",
+          ),
+        ],
+        iconButton("minus", "Zoom out", () => this.#zoom(0.5), "−"),
+        iconButton("plus", "Zoom in", () => this.#zoom(2), "+"),
+      );
     if (!player) return h(".controls", h("span.gap"), marks);
-    const toggle = iconButton("play", "Play or pause", () => this.toggle(), "Space");
+    const toggle = iconButton("play", "Play or pause", () => this.#toggle(), "Space");
     const sound = iconButton("silent", "Sound", () => {
       player.video.muted = !player.video.muted;
       fill(sound, icon(player.video.muted ? "silent" : "sound"));
     });
+    const speeds = h(
+      "select.speed",
+      { "aria-label": "Speed", title: "Speed (< and >)" },
+      SPEEDS.map((one) => h("option", { value: `${one}`, selected: one === speed() }, `${one}×`)),
+    );
+    speeds.onchange = () => {
+      this.#setSpeed(Number(speeds.value));
+      speeds.blur();
+    };
     const time = h("span.clock");
     let wasPlaying = false;
-    player.video.onclick = () => this.toggle();
+    player.video.onclick = () => this.#toggle();
     player.onchange = () => {
-      if (wasPlaying !== player.isPlaying) fill(toggle, icon((wasPlaying = player.isPlaying) ? "pause" : "play"));
-      time.textContent = this.seconds ? `${clock(player.time)} / ${clock(this.seconds)}` : "A folder of frames";
+      if (wasPlaying !== player.isPlaying) fill(toggle, icon(player.isPlaying ? "pause" : "play"));
+      wasPlaying = player.isPlaying;
+      time.textContent = this.seconds
+        ? `${clock(player.time)} / ${clock(this.seconds)}`
+        : "A folder of frames";
       this.timeline?.showTime(player.time);
+      const t = player.time.toFixed(2);
+      if (param("t") !== t) noteSoon({ t });
     };
-    return h(".controls", toggle, iconButton("replay", "Replay the span", () => this.replay(), "R"),
-      this.seconds > 0 && sound, time, h("span.gap"), marks);
+    return h(
+      ".controls",
+      toggle,
+      iconButton("replay", "Replay the span", () => this.#replay(), "R"),
+      this.timeline && sound,
+      speeds,
+      time,
+      h("span.gap"),
+      marks,
+    );
   }
 
-  makeTimeline() {
-    const timeline = (this.timeline = new Timeline(this.seconds, {
-      onseek: (time) => this.player?.seek(time),
-      onmark: (span) => this.mark(span),
-      onpick: (span) => this.choose([app.state.timeline ? { ...span, row: this.file.row }
-        : this.file.clips.find((clip) => overlap(clip, span) > 0.9999) ?? this.chosen[0]]),
-    }));
-    const load = (track, title, what, names, draw) => {
-      timeline.addTrack(track, title);
-      get(`page/videos/${this.file.row}/${what}`, params(names), this.signal)
-        .then(draw, (error) => timeline.say(track, error.message));
+  #makeTimeline() {
+    const timeline = new Timeline(this.seconds, {
+      onseek: (time) => {
+        this.player?.seek(time);
+        note({});
+      },
+      onmark: (span) => this.#mark(span) && this.#replay(),
+      onpick: (span, label) => this.#pick(span, label),
+    });
+    // Typing goes on after a drag, where it would otherwise turn into shortcuts.
+    timeline.element.onmousedown = (event) => {
+      if (this.panel.form.isTyped) event.preventDefault();
     };
-    if (hasQuestion()) {
-      load("scores", "Score", "scores", SCORING, (points) => timeline.showScores(points, !app.state.timeline));
-    }
+    /**
+     * @param {string} track
+     * @param {string} title
+     * @param {string[]} names
+     * @param {(reply: never) => unknown} draw
+     */
+    const load = (track, title, names, draw) => {
+      timeline.addTrack(track, title);
+      get(`page/videos/${this.file.row}/${track}`, params(names), this.signal).then(
+        (reply) => draw(/** @type {never} */ (reply)),
+        (error) => timeline.say(track, messageOf(error)),
+      );
+    };
+    if (hasQuestion())
+      load("scores", "Score", SCORING, (points) => timeline.showScores(points, !server.timeline));
     if (model().head) {
-      load("events", "Predicted", "events", ["model"], (events) => timeline.showBlocks("events",
-        events.map(({ start, end, predictions: [best] }) => ({ start, end, text: pairText(best), kind: "predicted" })),
-        "Nothing here looks like the run's training clips."));
+      load(
+        "events",
+        "Predicted",
+        ["model"],
+        (/** @type {(Span & {predictions: Pair[]})[]} */ events) => {
+          const blocks = events.map((event) => ({
+            ...event,
+            text: pairText(event.predictions[0]),
+            kind: "predicted",
+          }));
+          timeline.showBlocks(
+            "events",
+            blocks,
+            "Nothing here looks like the run's training clips.",
+          );
+        },
+      );
     }
     timeline.addTrack("labels", "Labels");
-    return timeline.element;
+    return timeline;
   }
 
   async loadLabels() {
-    const turn = (this.turn = {});
-    try {
-      const labels = await get(`page/videos/${this.file.row}/labels`, "", this.signal);
-      if (turn !== this.turn) return;
-      this.labels = labels.filter((label) => label.row != null);
-    } catch (error) {
-      return this.timeline?.say("labels", error.message);
-    }
-    const blocks = this.labels.map((label) => ({ ...label, text: pairText(label), kind: label.labelled_at ? "own" : "given" }));
-    const bare = this.file.clips.filter((clip) => !this.labels.some((label) => label.row === clip.row));
-    this.timeline?.showBlocks("labels", [...bare.map((clip) => ({ ...clip, text: "no label", kind: "bare" })), ...blocks],
-      "None yet. Drag across the timeline to mark a span.");
-    this.findLabels();
+    const labels = await ifCurrent(
+      get(`page/videos/${this.file.row}/labels`, "", this.signal).catch(messageOf),
+    );
+    if (labels) this.#showLabels(labels);
   }
 
-  findLabels() {
-    for (const span of this.chosen) {
-      const fit = (label) => overlap(label, span);
-      const near = this.labels.filter((label) => fit(label) >= (this.isHit ? SAME_MOMENT : 0.9999));
-      span.label = near.sort((a, b) => fit(b) - fit(a) || b.labelled_at.localeCompare(a.labelled_at))[0] ?? null;
-    }
-    this.showLabel();
+  /** @param {Step[]} steps */
+  follow(steps) {
+    const changed = steps.map(({ after }) => after).filter(({ path }) => path === this.file.path);
+    const others = this.#labels.filter(({ id }) => !changed.some((label) => label.id === id));
+    this.#showLabels([...others, ...changed.filter(({ version }) => version)], steps);
   }
 
-  get span() {
-    const ends = this.chosen.map(({ end }) => end);
-    return { row: this.chosen[0].row, start: this.chosen[0].start, end: ends.includes(null) ? null : Math.max(...ends) };
+  /** @param {Label[] | string} labels @param {Step[]} [steps] */
+  #showLabels(labels, steps) {
+    if (typeof labels === "string") return this.timeline?.say("labels", labels);
+    this.#labels = labels.filter(({ row }) => row != null);
+    const rows = new Set(labels.map(({ row }) => row));
+    const bare = this.file.clips.filter(({ row }) => !rows.has(row));
+    this.timeline?.showBlocks(
+      "labels",
+      [
+        ...bare.map((clip) => ({ ...clip, text: "no label", kind: "bare" })),
+        ...this.#labels.map((label) => ({
+          ...label,
+          label,
+          text: pairText(label),
+          kind: label.labelled_at ? "own" : "given",
+        })),
+      ],
+      "None yet. Drag across the timeline to mark a span.",
+    );
+    this.panel.learn(this.#labels, steps);
   }
 
-  get suggestion() {
-    return (this.isFirst && (this.hit?.suggestion ?? group.typed)) || this.pairs[0] || group.typed;
+  /** @param {Span} span @returns {Place} */
+  #placeOf({ start, end }) {
+    return {
+      row: this.file.row,
+      key: this.file.key,
+      start: start || (end ? 0 : null),
+      end: end || null,
+    };
   }
 
-  choose(spans, { keepsAddress = false, plays = true } = {}) {
-    const chosen = spans.map(({ row, start, end }) => ({ row, start, end }));
-    Object.assign(this, { chosen, pairs: [], isFirst: keepsAddress, isHit: keepsAddress && app.state.timeline });
-    const { span } = this;
-    const hasTimes = span.start != null || span.end != null;
-    if (!keepsAddress) go(videoAddress(span), { replace: true, quietly: true });
-    this.timeline?.select(hasTimes ? span : null);
-    if (!this.player) this.timeline?.showTime(span.start ?? 0);
-    if (plays) this.replay();
-    const whole = { video: "Whole video", image: "Image", frames: "Frames" }[this.file.kind] ?? "Whole file";
-    fill(this.parts.span, h(".spread",
-      h("h2", hasTimes ? spanText(span) : whole, chosen.length > 1 && h("span.quiet", ` · ${counted(chosen.length, "clip")}`)),
-      chosen.length === 1 && h("a.button", { href: likeAddress(span), title: "More like this (M)" }, icon("similar"), "More like this")));
-    this.findLabels();
-    if (model().head) this.loadPairs();
-  }
-
-  /** In a cache of clips only those have features, so a mark takes the ones that it covers. */
-  mark({ start, end }, options) {
-    [start, end] = [start, Math.min(end, this.file.seconds ?? end)].map((time) => Math.round(100 * time) / 100);
-    if (app.state.timeline) {
-      if (end - start >= SHORTEST_SECONDS) this.choose([{ row: this.file.row, start, end }], options);
-      return;
-    }
-    const covered = this.file.clips.filter((clip) => {
+  /**
+   * In a cache of clips only those have features, so a span takes the ones that it covers.
+   * @param {Span} span
+   */
+  #clipsIn(span) {
+    const [start, end] = [span.start ?? 0, span.end ?? this.seconds];
+    return this.file.clips.filter((clip) => {
       const [from, to] = [clip.start ?? 0, clip.end ?? this.seconds];
       return Math.min(to, end) - Math.max(from, start) >= Math.min(to - from, end - start) / 2;
     });
-    if (covered.length) this.choose(covered, options);
-    else toast("No cached clip lies there. To label any span, extract with --timeline.");
   }
 
-  markEdge(edge) {
+  /** @param {Place[]} places @param {string} [id] */
+  #choose(places, id) {
+    this.panel.choose(places, id);
+    const { span } = this.panel;
+    this.timeline?.select(span.start != null || span.end != null ? span : null);
+    if (!this.player) this.timeline?.showTime(span.start ?? 0);
+  }
+
+  /** @param {Span} span @param {Label} [label] */
+  #pick(span, label) {
+    const place = server.timeline
+      ? this.#placeOf(span)
+      : this.file.clips.find((clip) => isSameSpan(clip, span));
+    if (!place) return;
+    note({ row: place.row, from: place.start, to: place.end });
+    this.#choose([place], label?.id);
+    this.#replay();
+  }
+
+  /**
+   * Returns whether anything lies there.
+   * @param {Span} marked
+   */
+  #mark(marked) {
+    const last = Math.min(marked.end ?? Infinity, this.file.seconds ?? this.seconds);
+    const [start, end] = [marked.start ?? 0, last].map((time) => Math.round(100 * time) / 100);
+    if (end - start < SHORTEST_SECONDS) return false;
+    const places = server.timeline
+      ? [this.#placeOf({ start, end })]
+      : this.#clipsIn({ start, end });
+    if (!places.length)
+      return Boolean(
+        toast("No cached clip lies there. To label any span, extract with --timeline."),
+      );
+    note({ row: places[0].row, from: start, to: end });
+    this.#choose(places);
+    return true;
+  }
+
+  /** @param {"start" | "end"} edge */
+  #markEdge(edge) {
     if (!this.player || !this.seconds) return;
     const { time } = this.player;
-    const span = { start: this.span.start ?? 0, end: this.span.end ?? this.seconds, [edge]: time };
-    if (span.end - span.start < SHORTEST_SECONDS) Object.assign(span, edge === "start" ? { end: time + 1 } : { start: Math.max(0, time - 1) });
-    this.mark(span, { plays: false });
+    const span = {
+      start: this.panel.span.start ?? 0,
+      end: this.panel.span.end ?? this.seconds,
+      [edge]: time,
+    };
+    if (span.end - span.start < SHORTEST_SECONDS)
+      Object.assign(span, edge === "start" ? { end: time + 1 } : { start: Math.max(0, time - 1) });
+    this.#mark(span);
   }
 
-  showLabel() {
-    const labels = this.chosen.map(({ label }) => label).filter(Boolean);
-    const text = this.chosen.length > 1 ? `${labels.length} of them labelled` : "No label";
-    fill(this.parts.label, this.chosen.length === 1 && labels[0] ? labelLine(labels[0]) : h("span.quiet", text),
-      h("span.gap"), labels.length > 0 && iconButton("close", "Remove the label", () => this.remove(), "X"));
-    fill(this.parts.accept, acceptButton(this.chosen.length === 1 && labels[0], this.suggestion, () => this.save(this.suggestion)));
-    if (!this.form.element.contains(document.activeElement)) this.form.show(labels[0] ?? this.suggestion);
+  /** @param {number} factor */
+  #zoom(factor) {
+    this.timeline?.zoom(factor);
+    note({ zoom: this.timeline?.zoomed.toFixed(2) });
   }
 
-  async loadPairs() {
-    const { chosen } = this;
-    if (chosen.length > 1) return fill(this.parts.pairs, h("p.quiet", "Choose one clip to see them."));
-    fill(this.parts.pairs, h("p.quiet", "Loading…"));
-    const { row, start, end } = chosen[0];
-    const pairs = await get(`page/videos/${row}/pairs`, params(["model"], { start, end }), this.signal).catch((error) => error);
-    if (chosen !== this.chosen) return;
-    if (pairs instanceof Error) return fill(this.parts.pairs, h("p.quiet", pairs.message));
-    this.pairs = pairs;
-    fill(this.parts.pairs, pairs.map((pair, i) => h("button.prediction", { title: `Label it “${pairText(pair)}” (${i + 1})`, onclick: () => this.save(pair) },
-      h("kbd", i + 1), h("span.words", pairText(pair)), !pair.seen && h("span.tag", { title: "Training never saw this pair" }, "unseen"),
-      h("span.gap"), h("span.quiet", scoreText(pair.score)))));
-    this.showLabel();
+  /** @param {number | undefined} value */
+  #setSpeed(value) {
+    if (!value || !this.player) return;
+    note({ speed: value === 1 ? null : value });
+    $(".speed", HTMLSelectElement).value = `${value}`;
+    $(".heading a", HTMLAnchorElement).href = address(LIST);
+    this.player.setSpeed();
   }
 
-  save(pair, spans = this.chosen) { return this.firstLabels.then(() => save(spans, pair)); }
-
-  async saveTyped(pair) {
-    const { chosen } = this;
-    document.activeElement.blur();
-    if (!await this.save(pair)) return;
-    group.remember(chosen[0].label);
-    this.showLabel();
+  #replay() {
+    const { start, end } = this.panel.span;
+    this.player?.play({ start: start ?? 0, end: end ?? undefined });
   }
 
-  remove() {
-    const labelled = this.chosen.filter(({ label }) => label);
-    if (labelled.length) save(labelled, null);
+  #toggle() {
+    if (this.player?.isPlaying) this.player.pause();
+    else this.player?.play();
   }
 
-  replay() { this.player?.play({ start: this.span.start ?? 0, end: this.span.end ?? undefined }); }
-  toggle() { if (this.player?.isPlaying) this.player.pause(); else this.player?.play(); }
-
-  step(by) {
-    const next = this.hit && hits()[this.rank + by];
-    if (next) go(videoAddress(next), { replace: true });
-  }
-
+  /** @param {string} key @param {KeyboardEvent} event @returns {Action} */
   action(key, { shiftKey }) {
-    const skip = (sign) => this.player?.seek(this.player.time + sign * (shiftKey ? 0.1 : 1));
-    if (this.pairs[key - 1]) return () => this.save(this.pairs[key - 1]);
+    const { panel, player } = this;
+    /** @param {number} sign */
+    const skip = (sign) => player?.seek(player.time + sign * (shiftKey ? 0.1 : 1));
+    const pair = panel.pairs[Number(key) - 1];
+    if (pair) return () => save(panel.targets, pair);
     return {
-      " ": () => this.toggle(),
-      r: () => this.replay(),
+      " ": () => this.#toggle(),
+      r: () => this.#replay(),
       ArrowLeft: () => skip(-1),
       ArrowRight: () => skip(1),
-      i: () => this.markEdge("start"),
-      o: () => this.markEdge("end"),
-      a: () => (this.suggestion ? this.save(this.suggestion) : this.form.focus()),
-      c: () => this.form.focus(),
-      x: () => this.remove(),
-      m: () => go(likeAddress(this.span)),
-      j: () => this.step(1),
-      k: () => this.step(-1),
-      "+": () => this.timeline?.zoom(2),
-      "=": () => this.timeline?.zoom(2),
-      "-": () => this.timeline?.zoom(0.5),
+      i: () => this.#markEdge("start"),
+      o: () => this.#markEdge("end"),
+      a: () => panel.accept(),
+      c: () => panel.form.focus(),
+      x: () => remove(panel.targets),
+      m: () => go(likeAddress(panel.span)),
+      "+": () => this.#zoom(2),
+      "=": () => this.#zoom(2),
+      "-": () => this.#zoom(0.5),
+      "<": () => this.#setSpeed(SPEEDS.findLast((one) => one < speed())),
+      ">": () => this.#setSpeed(SPEEDS.find((one) => one > speed())),
     }[key];
   }
 }
