@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
         "train cache -o new --manifest a.csv --manifest b.csv",
         "sweep cache -o new --config a.toml --config b.toml",
         "search run --object cup --object mug",
-        "search run --like a.mp4 --like b.mp4",
+        "search run --marks a.csv --marks b.csv",
         "predict run a.mp4 --start 1 b.mp4 --start 5",
         "cache import m.csv all.h5 -o new --key rgb --key flow",
         "data import epic . -o new.csv --media a --media b",

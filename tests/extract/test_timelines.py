@@ -208,6 +208,7 @@ def test_segments_of_a_timeline_are_the_imported_clips_and_train_alike(tmp_path,
         rows.append(
             {"path": f"{name}.mp4", "condition": condition, "object": obj, "split": split} | times
         )
+    rows = [row | {"split_protocol": "overlapping"} for row in rows]
     manifest = write_manifest(tmp_path / "labels.csv", rows)
     videos = write_manifest(tmp_path / "takes.csv", [{"path": f"{name}.mp4"} for name in takes])
     common = (tmp_path / "takes.npz", "--fps", "30/16", "--text-encoder", sentences)

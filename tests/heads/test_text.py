@@ -74,7 +74,8 @@ def test_a_new_word_is_read_in_sentences_as_the_trained_ones_were(cache, tmp_pat
     torch.testing.assert_close(
         words.prompts[0].numpy(), cache.embed_text("pair", sentences).mean(0)
     )
-    assert all(not cache.rows.object[hit.row] for hit in run.search(object="lemon", top=10))
+    scores = [best.score for (best,) in run.predict(range(len(cache)), object="lemon", top=1)]
+    assert all(not cache.rows.object[row] for row in np.argsort(scores)[-10:])
 
 
 def test_without_the_text_encoder_training_gives_the_same_model_or_none(cache, tmp_path):

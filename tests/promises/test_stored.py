@@ -125,7 +125,9 @@ def test_a_run_holds_what_it_held(archive, name):
 @pytest.mark.parametrize(("archive", "subject"), each("questions"))
 def test_commands_answer_as_they_did(cli, archive, subject):
     for command, stored in answers(archive)["questions"][subject].items():
-        assert_answer(archive, command, scenario.ask(cli, command), stored)
+        # The changelog's upgrade step: the default length now comes from the footage.
+        asked = command + " --length 8" * command.startswith("search takes '")
+        assert_answer(archive, command, scenario.ask(cli, asked), stored)
 
 
 @pytest.mark.usefixtures("own_copy")

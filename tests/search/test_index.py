@@ -30,7 +30,7 @@ def test_new_clips_are_scanned_until_they_are_added(run, tmp_path, caplog, scann
     run.search("cup", cache=path)
     cache_with_spare_words(path, labels() + 30 * [("open", "door", "")])
     scanned.clear()
-    assert max(rows_of(run.search("open door", cache=path))) >= 300
+    assert max(rows_of(run.search(condition="open", object="door", cache=path))) >= 300
     assert "stale: 30 of 330 clips are new" in caplog.text
     assert sum(scanned) < 200
     summary = run.index(cache=path)

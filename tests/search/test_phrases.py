@@ -184,6 +184,6 @@ def test_any_words_are_read_as_something_or_refused():
             assert {"cut", "knife", "mango"}.isdisjoint(phrase.split()), phrase
 
 
-def test_says_which_words_it_ignores(caplog):
-    PARSER.read("slowly open the door")
+def test_says_which_words_it_ignores(run, caplog):
+    run.search("slowly open the door")
     assert "ignoring 'slowly'" in caplog.text

@@ -91,6 +91,7 @@ def test_command_reads_a_phrase_and_filters(cli, run, small_cache):
             "end": rows.end[i],
             "score": pytest.approx(scores[i], abs=1e-4),
             "row": i,
+            "probability": None,
         }
         for i in allowed[:10]
     ]
@@ -163,9 +164,8 @@ def test_a_cache_of_another_encoder_is_refused(run, tmp_path):
         (("the",), "names no condition or object"),
         (("?!",), "names no condition or object"),
         (("cup", "--top", 0), "from 1 up"),
-        (("cup", "--like-row", 1), "not both"),
         (("cup", "--condition", "open", "--object", "box"), "not all three"),
-        (("cup", "--start", 1), "cut the --like file"),
+        (("cup", "--start", 1), "cut one --like file"),
         (("cup", "--where", "domain"), "COLUMN=VALUE"),
         (("cup", "--where", "domian=music"), "Did you mean 'domain'?"),
         (("cup", "--where", "domain=musik"), "Did you mean 'music'?"),

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from support.footage import (
     COLOUR_ENCODER,
+    NEW_EVENTS,
     assert_apart,
     colour_video,
     planted,
+    run_on_a_timeline,
     spans,
     timeline_cache,
 )
@@ -21,12 +23,7 @@ import dhd
 from dhd.search.moments.boundaries import _cuts, iou
 from dhd.search.scorers.base import Scorer
 
-EVENTS = [
-    (20, 28, "open door"),
-    (60, 68, "peel lemon"),
-    (68, 76, "wash cup"),
-    (130, 138, "open door"),
-]
+EVENTS = NEW_EVENTS
 
 
 def assert_found(found, events):
@@ -37,25 +34,7 @@ def assert_found(found, events):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """A run trained on 4 s segments of one video, in a timeline that has a second, new.mp4."""
-    folder, listed = tmp_path_factory.mktemp("timeline"), labels()
-    events = [(12 * i, 12 * i + 8, f"{c} {o}") for i, (c, o, _) in enumerate(listed)]
-    videos = {"old.mp4": planted(12 * len(events), events), "new.mp4": planted(160, EVENTS, 1)}
-    cache = timeline_cache(folder / "cache", videos, fps=2)
-    rows = [
-        {
-            "path": "/footage/old.mp4",
-            "start": 6 * i,
-            "end": 6 * i + 4,
-            "condition": c,
-            "object": o,
-            "split": s,
-        }
-        for i, (c, o, s) in enumerate(listed)
-    ]
-    manifest = write_manifest(folder / "labels.csv", rows)
-    dhd.fit(cache, folder / "run", head="linear", manifest=manifest, config=quick_config("linear"))
-    return folder
+    return run_on_a_timeline(tmp_path_factory.mktemp("timeline")).path.parent
 
 
 NEW = {"path": "new.mp4"}
@@ -75,15 +54,16 @@ def test_the_head_ranks_moments_also_in_videos_without_labels(trained):
 
 
 def test_a_runs_index_holds_a_timelines_windows(trained, tmp_path, monkeypatch, caplog):
-    run = dhd.Run.load(shutil.copytree(trained / "run", tmp_path / "run"))
-    assert run.index().clips == 899 + 39
+    clips = make_cache(tmp_path / "clips", aligned=True)
+    run = dhd.fit(clips, tmp_path / "run", head="linear", config=quick_config("linear"))
+    query = {"cache": shutil.copytree(trained / "cache", tmp_path / "cache"), "length": 4}
+    assert run.index(**query).clips == 899 + 39
+    query |= {"condition": "open", "object": "door", "top": 5}
     scanned, scan = [], Scorer.scan
     monkeypatch.setattr(
         Scorer, "scan", lambda s, c, ids: scanned.append(len(ids)) or scan(s, c, ids)
     )
-    assert spans(run.search("open door", top=5)) == spans(
-        run.search("open door", top=5, exact=True)
-    )
+    assert spans(run.search(**query)) == spans(run.search(**query, exact=True))
     assert sum(scanned[:-1]) < scanned[-1] / 3
     assert "stale" not in caplog.text
 

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from support.media import write_video
-from support.synthetic import CONDITIONS, OBJECTS, word_vector
+from support.media import write_manifest, write_video
+from support.synthetic import CONDITIONS, OBJECTS, labels, quick_config, word_vector
 
 import dhd
 from dhd.cache.writer import write_timelines
@@ -13,6 +13,12 @@ from dhd.encoders.identity import Identity
 from dhd.manifest.read_write import read_manifest
 
 DIM = 16
+NEW_EVENTS = [
+    (20, 28, "open door"),
+    (60, 68, "peel lemon"),
+    (68, 76, "wash cup"),
+    (130, 138, "open door"),
+]
 COLOURS = {"red": (230, 20, 20), "green": (20, 230, 20), "blue": (20, 20, 230), "": (120, 120, 120)}
 
 
@@ -47,6 +53,21 @@ def timeline_cache(path, videos, *, fps=1, frames=4, rows=None, aligned=True, ad
         return [videos[rows.path[row].rpartition("/")[2]]]
 
     return write_timelines(path, identity, fps, rows, read, text, add=add)
+
+
+def run_on_a_timeline(folder, head="linear"):
+    """Trained on 4 s segments of old.mp4, in a timeline whose new.mp4 has `NEW_EVENTS`."""
+    listed = labels()
+    events = [(12 * i, 12 * i + 8, f"{c} {o}") for i, (c, o, _) in enumerate(listed)]
+    videos = {"old.mp4": planted(12 * len(events), events), "new.mp4": planted(160, NEW_EVENTS, 1)}
+    cache = timeline_cache(folder / "cache", videos, fps=2)
+    rows = [
+        {"path": "/footage/old.mp4", "start": 6 * i, "end": 6 * i + 4}
+        | {"condition": c, "object": o, "split": split}
+        for i, (c, o, split) in enumerate(listed)
+    ]
+    manifest = write_manifest(folder / "labels.csv", rows)
+    return dhd.fit(cache, folder / "run", head=head, manifest=manifest, config=quick_config(head))
 
 
 def colour_video(path, stretches, **options):

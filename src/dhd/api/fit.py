@@ -25,6 +25,7 @@ def fit(
     config: ConfigSource = None,
     seed: int | None = None,
     manifest: ManifestSource | None = None,
+    marks: ManifestSource | None = None,
     device: str | None = None,
     overwrite: bool = False,
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
@@ -45,6 +46,8 @@ def fit(
         seed: 0 by default. `seed`, `head` and `preset` override the config's keys of those names.
         manifest: Other labels or splits for the cached clips: a file, a pandas DataFrame, or a
             list with a dict for each row.
+        marks: For a timeline, the marks of searches, each with its `query`. The right ones are
+            more labels, and the wrong ones show what the pair is not.
         device: "cpu", "cuda" or "cuda:N". By default CUDA when present.
         overwrite: Train again, and replace the run in `output`.
         on_epoch: Called after each epoch that this call trains, with its entry of `Run.history`:
@@ -72,5 +75,5 @@ def fit(
     if not (on_epoch is None or callable(on_epoch)):
         raise DhdError(f"on_epoch must be a function of one argument, not {on_epoch!r}.")
     check_free(Path(output), "run")
-    data = TrainingData(cache, manifest, device)
+    data = TrainingData(cache, manifest, device, marks)
     return train_or_open(data, output, request, Run, overwrite=overwrite, on_epoch=on_epoch)

@@ -14,8 +14,10 @@ from dhd.base.recent import Recent
 from dhd.evaluate.evaluation import Evaluation, evaluate
 from dhd.evaluate.options import EvalOptions
 from dhd.manifest.in_memory import ManifestSource
+from dhd.predict.detections import can_detect, detect_events
 from dhd.predict.events import find_events
 from dhd.predict.explain import explain
+from dhd.predict.frame_map import frame_map
 from dhd.predict.options import PredictOptions
 from dhd.predict.predictor import Predictor, listed_words
 from dhd.predict.results import Event, Explanation, Prediction
@@ -24,7 +26,7 @@ from dhd.runs.trained import CacheSource, TrainedRun
 from dhd.search.engine import Engine
 from dhd.search.moments.lengths import training_seconds
 from dhd.search.request import Input, SearchRequest, check_length
-from dhd.search.results import Hit, IndexSummary
+from dhd.search.results import Hits, IndexSummary
 from dhd.search.words.trained import TrainedWords
 
 
@@ -79,6 +81,29 @@ class Run(TrainedRun):
                 )
         is_own = cache is None and manifest is None
         return evaluate(self, data, EvalOptions(**options), is_own=is_own, predictions=predictions)
+
+    def evaluate_timeline(
+        self,
+        *,
+        split: str = "test",
+        cache: CacheSource | None = None,
+        manifest: ManifestSource | None = None,
+    ) -> dict[str, Any]:
+        """Judge the scores of `predict_timeline` at every step of a split's videos.
+
+        Args:
+            split: The split whose videos and pairs are judged.
+            cache: Another timeline with the run's encoder.
+            manifest: Other labels or splits for the timeline.
+
+        Returns:
+            The keys of `dhd eval --timeline --json`. `seen` and `unseen` each have the frame `map`
+                and its `chance` level in percent, and the number of `pairs`.
+        """
+        data = self.open_cache(
+            self.find("cache") if cache is None and manifest is not None else cache
+        )
+        return frame_map(self, data if manifest is None else data.relabelled(manifest), split)
 
     @with_keywords(PredictOptions)
     def predict(
@@ -142,43 +167,53 @@ class Run(TrainedRun):
         Args:
             source: A video, a folder of them, or a timeline cache. By default the run's own cache.
             where: A value, or a list of values, for manifest columns, to choose videos by.
-            length: The seconds that are judged at a time. By default a training clip's.
+            length: How many seconds an action typically lasts. By default a training clip's.
             fps: The steps a second at which media files are embedded. By default enough for a
                 clip's frames.
-            min_score: Keep the windows whose best pair scores at least this. By default those
-                that score as the run's val clips do, and look like its training clips.
+            min_score: Keep the spans whose pair scores at least this. For a run that trained on a
+                timeline, a score is the log of a probability.
             **options: As for `predict`.
 
         Returns:
-            Spans that do not overlap, with `path`, `start`, `end`, `row` and `predictions`.
+            Spans with `path`, `start`, `end`, `row` and `predictions`. Those of a run that trained
+                on a timeline may overlap.
         """
         check_length(length)
         seconds = length or training_seconds(self)
         for name in options.keys() & {"add_conditions", "add_objects"}:  # they are read many times
             options[name] = listed_words(options[name])
-        predict = partial(self._predictor.predict, PredictOptions(**options))
+        predict = partial(self._predictor.predict, asked := PredictOptions(**options))
         predict([], cache=None)  # to refuse bad arguments before a long extraction
         with timeline_of(self, source, seconds, fps) as cache:
-            events = find_events(self, cache, predict, where, seconds, min_score)
+            if can_detect(self, asked, min_score):
+                events = detect_events(self, cache, asked, where, length, min_score)
+            else:
+                events = find_events(self, cache, predict, where, seconds, min_score)
         return events if cache.path.exists() else [replace(event, row=None) for event in events]
 
     @with_keywords(SearchRequest)
     def search(
         self, text: str | None = None, *, cache: CacheSource | None = None, **options: Any
-    ) -> list[Hit]:
-        """Find the cached clips that best match a phrase, a pair, one primitive or another clip.
+    ) -> Hits:
+        """Find the cached clips that best match a sentence, a pair, one primitive or another clip.
 
         In a timeline the hits are moments, with times of their own, that do not overlap.
 
         Args:
-            text: An English phrase, such as "opening the door".
+            text: Any sentence where the cache is aligned, and else a phrase such as "open a door".
             cache: Another cache with the run's encoder. By default the run's own.
-            **options: The flags of `dhd search`. `like` may also be `(path, start, end)` or a row.
+            **options: As for `Searcher.search`.
 
         Returns:
-            The best hits first, with `path`, `start`, `end`, `score` and `row`.
+            The best hits first, as `Searcher.search` gives them.
         """
         return self._engine(cache).search(SearchRequest(text, **options))
+
+    def search_many(
+        self, texts: Iterable[str], *, cache: CacheSource | None = None, **options: Any
+    ) -> list[Hits]:
+        """Like `search` for each sentence, and quicker, since they are embedded together."""
+        return self._engine(cache).search_many(texts, options)
 
     def index(
         self,

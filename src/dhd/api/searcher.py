@@ -1,6 +1,7 @@
 """The public `Searcher`."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from dhd.api.keywords import with_keywords
@@ -11,7 +12,7 @@ from dhd.encoders.base import Encoder
 from dhd.encoders.stored import use_own_encoder
 from dhd.search.engine import Engine
 from dhd.search.request import SearchRequest
-from dhd.search.results import Hit, IndexSummary
+from dhd.search.results import Hits, IndexSummary
 
 
 class Searcher:
@@ -48,18 +49,24 @@ class Searcher:
         return f"Searcher({str(self._folder)!r})"
 
     @with_keywords(SearchRequest)
-    def search(self, text: str | None = None, **options: Any) -> list[Hit]:
+    def search(self, text: str | None = None, **options: Any) -> Hits:
         """Find the clips or, in a timeline, the moments that best match a sentence or an example.
 
         Args:
             text: Any sentence.
-            **options: The flags of `dhd search`. `like` may also be `(path, start, end)` or a row.
+            **options: The flags of `dhd search`. An example may also be `(path, start, end)` or a
+                row, and a flag that repeats takes a list. `marks` may be a DataFrame or dicts.
 
         Returns:
-            The best hits first, with `path`, `start`, `end`, `score` and `row`. Moments do not
-                overlap.
+            A list with the best hits first, each with `path`, `start`, `end`, `score`, `row` and
+                `probability`. Moments do not overlap. The list's `expected` is about how many
+                right hits are not marked yet.
         """
         return self._engine().search(SearchRequest(text, **options))
+
+    def search_many(self, texts: Iterable[str], **options: Any) -> list[Hits]:
+        """Like `search` for each sentence, and quicker, since they are embedded together."""
+        return self._engine().search_many(texts, options)
 
     def index(self, *, rebuild: bool = False) -> IndexSummary:
         """Store an index in the cache that makes `search` fast, or add what is new to it.

@@ -199,6 +199,11 @@ class FeatureCache:
                 f"in it. Run `dhd extract` into {cache} again."
             )
 
+    def row_steps(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each row's first step in the `timeline`, and the one after its last."""
+        assert self.timeline is not None
+        return self.timeline.steps_of(self.videos[rows], self.rows.start[rows], self.rows.end[rows])
+
     def storage_order(self, rows: ArrayLike) -> NDArray[np.int64]:
         """The given row numbers, sorted by their features' position on disk."""
         numbers = np.asarray(rows, np.int64)

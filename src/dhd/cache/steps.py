@@ -43,3 +43,8 @@ def segment_steps(
     start, end = np.where(start > 0, start, 0), np.where(end > 0, end, length / fps)
     times = start + (end - start) * (np.arange(count) + 0.5) / count + TIME_TOLERANCE_SECONDS
     return np.minimum((times * fps).astype(np.int64), length - 1)
+
+
+def covered_steps(first: NDArray[np.int64], last: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The distinct steps of the spans from `first` up to `last`, both of which rise."""
+    return concatenated_ranges(first, np.minimum(last, np.append(first[1:], last[-1:])) - first)

@@ -8,7 +8,7 @@ from dhd.base.errors import DhdError
 from dhd.cache import checksummed_hdf5
 from dhd.cache.layout import TEXT
 from dhd.encoders.identity import TEXT_KINDS, TextEmbeddings
-from dhd.manifest.prompts import Prompter
+from dhd.manifest.prompts import ANY_FOOTAGE, Prompter
 from dhd.manifest.rows import Rows
 from dhd.manifest.vocabulary import Vocabulary
 
@@ -46,6 +46,8 @@ def texts_of(rows: Rows, *, with_pairs: bool, sentences: bool = True) -> dict[st
         prompter = Prompter(Vocabulary.of_pairs(filter(all, pairs)))
         for kind in ("condition", "object"):
             texts["pair"] += prompter.sentences(kind, texts[kind])
+        texts["pair"] += [prompter.pair(*pair) for pair in sorted(filter(all, pairs))]
+        texts["pair"] += ANY_FOOTAGE
     return texts
 
 

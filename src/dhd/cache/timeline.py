@@ -7,7 +7,13 @@ from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError
 from dhd.cache.shards import Catalogue
-from dhd.cache.steps import concatenated_ranges, end_slack, segment_steps, step_counts
+from dhd.cache.steps import (
+    concatenated_ranges,
+    covered_steps,
+    end_slack,
+    segment_steps,
+    step_counts,
+)
 from dhd.cache.stored_rows import KeyedRows, place_of
 from dhd.manifest.rows import Rows
 from dhd.media.segments import latest_end, outside_error, warn_of_overshoots
@@ -62,12 +68,47 @@ class Timeline:
         offsets = concatenated_ranges(np.zeros_like(numbers), numbers) * stride
         offsets = np.minimum(offsets, np.repeat(room, numbers))
         first, sizes = np.repeat(self.starts[videos], numbers) + offsets, np.repeat(sizes, numbers)
-        is_whole = np.searchsorted(self._gaps, first) == np.searchsorted(self._gaps, first + sizes)
-        return first[is_whole]
+        return first[self.hold(first, first + sizes)]
+
+    def hold(self, first: NDArray[np.int64], last: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether all the steps of each span are stored."""
+        return np.searchsorted(self._gaps, first) == np.searchsorted(self._gaps, last)
+
+    def stored_around(self, step: int) -> tuple[int, int]:
+        """The unbroken stretch of its video that holds a stored step."""
+        video, gap = self.video_at(step), np.searchsorted(self._gaps, step)
+        before, after = self._gaps[max(gap - 1, 0) : gap] + 1, self._gaps[gap : gap + 1]
+        return int(max([self.starts[video], *before])), int(min([self.starts[video + 1], *after]))
 
     @cached_property
     def _gaps(self) -> NDArray[np.int64]:
         return np.flatnonzero(self.positions < 0)
+
+    def steps_around(
+        self, first: NDArray[np.int64], last: NDArray[np.int64], margin: int = 0
+    ) -> NDArray[np.int64]:
+        """The distinct stored steps within a margin of spans, each in one video. `first` rises."""
+        videos = self.video_at(first)
+        first = np.maximum(first - margin, self.starts[videos])
+        last = np.maximum.accumulate(np.minimum(last + margin, self.starts[videos + 1]))
+        steps = covered_steps(first, last)
+        return steps[self.positions[steps] >= 0]
+
+    def are_joined(self, steps: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """(n - 1,) whether each of the sorted steps comes right after the one before."""
+        return (np.diff(steps) == 1) & (np.diff(self.video_at(steps)) == 0)
+
+    def steps_of(
+        self, videos: NDArray[np.int64], start: NDArray[np.float64], end: NDArray[np.float64]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The first step whose middle lies in each segment, and the one after the last.
+
+        There is at least one. NaN stands for a video's start or end.
+        """
+        counts = self.counts[videos]
+        first = np.ceil(np.nan_to_num(start) * self.fps - 0.5).clip(0, counts - 1)
+        last = np.fmin(np.ceil(end * self.fps - 0.5), counts).clip(first + 1)
+        return self.starts[videos] + first.astype(int), self.starts[videos] + last.astype(int)
 
     def cut(
         self,

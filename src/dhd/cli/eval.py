@@ -59,16 +59,32 @@ _COUNT_TITLES = {"seen_samples": "Seen samples", "unseen_samples": "Unseen sampl
     help="In place of those metrics, judge the search of a timeline by a table of path, start, "
     "end and text.",
 )
+@click.option(
+    "--timeline",
+    is_flag=True,
+    help="In place of those metrics, judge `dhd predict --timeline` by frame mAP.",
+)
 @flag(SearchRequest, "length")
 @own_head_option
 @device_option
 @json_option
-def eval(run: Path | None, moments: Path | None, as_json: bool, **options: Any) -> None:
+def eval(
+    run: Path | None, moments: Path | None, timeline: bool, as_json: bool, **options: Any
+) -> None:
     """Give seen and unseen accuracy, harmonic mean and AUC; or the recall of moments."""
     if (run is None) == (options["scores"] is None):
         raise click.UsageError("Give a run, or else another model's scores with --scores.")
     length = options.pop("length")
-    if moments is not None:
+    if timeline:
+        from dhd.api.run import Run
+
+        asked = {name: options.pop(name) for name in ("split", "cache", "manifest")}
+        head, device = map(options.pop, ("head", "device"))
+        _refuse([*options, "moments", "length"], "--timeline")
+        assert run is not None
+        result = Run.load(run, head=head, device=device).evaluate_timeline(**asked)
+        (print_json if as_json else _print_frame_map)(result)
+    elif moments is not None:
         from dhd.search.moment_recall import moment_recall
 
         split, *source = map(options.pop, ("split", "cache", "head", "device"))
@@ -124,6 +140,22 @@ def _evaluate(run: Path | None, as_json: bool, **options: Any) -> None:
         print_json(result.to_json())
     else:
         _print_evaluation(result.to_json(), by_pair=is_by_pair(options["by"]))
+
+
+def _print_frame_map(result: dict[str, Any]) -> None:
+    print_table(
+        ("Pairs", "Count", "Frame mAP", "Chance"),
+        [
+            (
+                kind,
+                result[kind]["pairs"],
+                percent(result[kind]["map"]),
+                percent(result[kind]["chance"]),
+            )
+            for kind in ("seen", "unseen")
+        ],
+        title="{split}: {steps:,} steps of {videos:,} videos".format(**result),
+    )
 
 
 def _print_moment_recall(result: dict[str, Any]) -> None:

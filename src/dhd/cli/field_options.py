@@ -32,6 +32,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "N": {"type": int},
     "TIME": {"type": _time},
     "RATE": {"type": rate},
+    "P": {"type": float, "show_default": True},
     "SECONDS": {"type": float, "show_default": True},
     "COUNT": {"type": int, "show_default": True},
     "COLUMN=VALUE": {"multiple": True, "callback": _filter},
@@ -45,6 +46,8 @@ def flag(options: type[Any], name: str, help: str | None = None) -> Callable[[An
     spelling, settings = f"--{name.replace('_', '-')}", _SETTINGS.get(kind, {})
     if kind == "COLUMN=VALUE":
         help += " Repeat it for more columns, or for more values of one."
+    elif field.metadata.get("repeats"):
+        help, settings = f"{help} Repeatable.", settings | {"multiple": True}
     elif kind == "SWITCH":
         spelling += f"/--no-{spelling[2:]}"
     elif kind == "CHOICE":

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 @click.option(
     "--min-score",
     type=float,
-    help="With --timeline, keep the spans that score this much.  [default: those like val clips]",
+    help="With --timeline, keep the spans that score this much.",
 )
 @click.option(
     "-o", "--output", type=PATH, help="Also write the spans, as .csv or as .vtt subtitles."

@@ -22,6 +22,7 @@ from dhd.cli.eval import print_metrics
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="One setting.")
 @click.option("--seed", type=int, help="[default: 0]")
 @click.option("--manifest", type=PATH, help="Other labels or splits for the cached clips.")
+@click.option("--marks", type=PATH, help="For a timeline, also learn from the marks of searches.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in the output folder.")
 @device_option
 @json_option

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dhd.base.errors import DhdError
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
 from dhd.predict.plausibility import Plausibility, Predict
 from dhd.predict.results import Event, Prediction
 from dhd.runs.trained import TrainedRun
-from dhd.search.corpus import Windows
+from dhd.search.corpus import Windows, too_few_steps
 from dhd.search.filters import ClipTable
 from dhd.search.request import Filter
 
@@ -29,7 +28,7 @@ def find_events(
     clips, length = ClipTable(cache), timeline.steps_in(seconds)
     chosen, windows = clips.select(where), Windows(clips, length, length // 4)
     if not len(ids := windows.ids(chosen)):
-        raise DhdError(f"{cache.path} holds too few steps yet. Finish `dhd extract` first.")
+        raise too_few_steps(cache)
     plausibility = Plausibility(run, predict) if min_score is None else None
     answers: dict[int, list[Prediction]] = {}
     ratings: dict[int, float] = {}

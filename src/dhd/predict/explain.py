@@ -10,8 +10,8 @@ from dhd.cache.reader import FeatureCache
 from dhd.heads.explain import responses
 from dhd.predict.results import Explanation
 from dhd.runs.trained import TrainedRun
-from dhd.search.inputs import input_batches, is_one_input
-from dhd.search.request import Input, is_row
+from dhd.search.inputs import input_batches
+from dhd.search.request import Input, is_one_input, is_row
 from dhd.search.words.checks import clean_word
 from dhd.search.words.encoded import KINDS
 from dhd.search.words.trained import TrainedWords

@@ -24,8 +24,8 @@ from dhd.predict.pairs import PairRanker
 from dhd.predict.results import Prediction
 from dhd.runs.trained import TrainedRun
 from dhd.search.index.lookup import has_faiss
-from dhd.search.inputs import input_batches, is_one_input
-from dhd.search.request import Input, is_row
+from dhd.search.inputs import input_batches
+from dhd.search.request import Input, is_one_input, is_row
 from dhd.search.words.checks import clean_pair, clean_word, is_file_name
 from dhd.search.words.trained import TrainedWords
 

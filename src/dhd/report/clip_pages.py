@@ -30,12 +30,10 @@ def write_hits(
     """`run` is the run that ranked the hits, or the cache that was searched without one."""
     places = [Place(hit.path, hit.start, hit.end, hit.row) for hit in hits]
     leads = [f"{rank}. Score {score_text(hit.score)}" for rank, hit in enumerate(hits, 1)]
-    example = f"row {request.like_row}" if request.like is None else Path(str(request.like)).name
-    words = " ".join(filter(None, (request.condition, request.text, request.object)))
     where = request.where or {}
     filters = [f"{column} is {' or '.join(values)}" for column, values in where.items()]
     note = f" Only rows whose {' and '.join(filters)}." if filters else ""
-    title = f"Search: {words or f'clips like {example}'}"
+    title = f"Search: {request.describe()}"
     _write(path, title, run, [cache], note, places, leads, [()] * len(hits))
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from dhd.base.files import PARTIAL_SUFFIX, read_versioned_json, replacing, write
 from dhd.base.locks import file_lock, file_version
 from dhd.base.progress import log
 from dhd.heads.base import Head, Task
+from dhd.heads.detector import Detector
 from dhd.heads.registry import BUILT_IN, head_name
 from dhd.manifest.read_write import STORED_MANIFEST, save_rows
 from dhd.manifest.rows import Rows
@@ -36,8 +38,9 @@ _TASK = "task.safetensors"
 _WEIGHTS = "weights.safetensors"
 _PRIOR = "prior.safetensors"
 _PROBE = "probe.safetensors"
+_DETECTOR = "detector.safetensors"
 _CHECKPOINT = "checkpoint.safetensors"
-_RESULTS = (_WEIGHTS, _HISTORY, _PRIOR, _PROBE)
+_RESULTS = (_WEIGHTS, _HISTORY, _PRIOR, _PROBE, _DETECTOR)
 _LOCK = ".lock"
 _SUCCESSOR = ".next"
 _ARRIVING = ".new"
@@ -188,13 +191,20 @@ class RunFolder:
         weights: Mapping[str, Tensor],
         prior: Tensor | None,
         probe: dict[str, Tensor] | None,
+        detector: Detector | None,
         history: list[dict[str, Any]],
         result: dict[str, Any],
     ) -> None:
         write_json(self.path / _HISTORY, history)
         digests = {_HISTORY: json_digest(history)}
         priors = None if prior is None else {"prior": prior}
-        for name, tensors in {_WEIGHTS: weights, _PRIOR: priors, _PROBE: probe}.items():
+        own = None if detector is None else asdict(detector)
+        for name, tensors in {
+            _WEIGHTS: weights,
+            _PRIOR: priors,
+            _PROBE: probe,
+            _DETECTOR: own,
+        }.items():
             if tensors is not None:
                 self._save(name, tensors, {})
                 digests[name] = tensors_digest(tensors, {})
@@ -249,6 +259,10 @@ class RunFolder:
     def read_probe(self) -> dict[str, Tensor] | None:
         """For a user's head, a few clips' `features` and the `scores` that training left."""
         return self._load(_PROBE)[0] if self._stored_digest(_PROBE) else None
+
+    def read_detector(self) -> Detector | None:
+        """Only a run that trained on a timeline has one."""
+        return Detector(**self._load(_DETECTOR)[0]) if self._stored_digest(_DETECTOR) else None
 
     def read_task(self) -> tuple[Task, NDArray[np.uint64], NDArray[np.int64] | None]:
         """The task, and the training clips' keys and footage. Early releases stored no footage."""

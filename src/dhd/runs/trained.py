@@ -76,6 +76,7 @@ class TrainedRun:
         self.weights_digest: str = result["weights_digest"]
         self.prior = folder.read_prior().to(device) if result.get("prior_weight") else None
         """(C, O) what the open world adds to each unseen pair's score, beside the bias."""
+        self.detector = folder.read_detector()
         self._check_config(head_class)
         with torch.random.fork_rng([]):
             self.head = head_class(task, build_config(head_class, self.config).options)

@@ -15,15 +15,16 @@ class Candidates(NamedTuple):
     ids: Ids
     scores: Scores
 
+    def order(self, count: int) -> NDArray[np.intp]:
+        """The places of the best, best first; among equals, the earliest."""
+        near = np.arange(len(self.ids))
+        if 0 < count < len(self.ids):
+            near = np.flatnonzero(self.scores >= np.partition(self.scores, -count)[-count])
+        return near[np.lexsort((self.ids[near], -self.scores[near]))[:count]]
+
     def best(self, count: int) -> "Candidates":
-        """Best first; among equals, the earliest."""
-        if count < len(self.ids):
-            near = self.scores >= np.partition(self.scores, -count)[-count]
-            ids, scores = self.ids[near], self.scores[near]
-        else:
-            ids, scores = self
-        order = np.lexsort((ids, -scores))[:count]
-        return Candidates(ids[order], scores[order])
+        order = self.order(count)
+        return Candidates(self.ids[order], self.scores[order])
 
     def concat(self, other: "Candidates") -> "Candidates":
         return Candidates(np.append(self.ids, other.ids), np.append(self.scores, other.scores))

@@ -23,14 +23,16 @@ from dhd.search.filters import ClipTable
 RESIDENT_VALUES = 64 << 20
 """A cache with no more than this many, after pooling, stays in memory once it is scanned."""
 _VALUES_AT_ONCE = 1 << 21
-_CENTRE_SAMPLE = 4096
+_SAMPLE = 4096
 
 
 class CentredVectors:
     """An id is a row of a cache of clips, or a step of a timeline."""
 
-    def __init__(self, clips: ClipTable) -> None:
-        self._cache = cache = clips.cache
+    def __init__(self, clips: ClipTable, centre: Tensor | None = None) -> None:
+        if centre is not None:
+            self.centre = centre
+        self._cache = cache = clips.cache.with_grid(False)
         self._resident: Tensor | None = None
         if cache.timeline is None:
             self._positions, self._ids = cache.features.first_positions, clips.select().rows
@@ -44,26 +46,31 @@ class CentredVectors:
 
     def embed(self, features: Tensor) -> Tensor:
         """(n, frames, dim) or (n, dim) -> (n, dim)"""
-        return normalize(_pooled(features).sub_(self._centre), dim=1)
+        return normalize(_pooled(features[..., : len(self.centre)]).sub_(self.centre), dim=1)
 
     def cosines(self, features: Tensor, query: Tensor) -> Tensor:
-        """`embed(features) @ query`, without making those vectors."""
-        features, centre = features if features.ndim == 2 else _pooled(features), self._centre
+        """`embed(features) @ query`, without making those vectors. `query` is (dim, ...)."""
+        features, centre = features[..., : len(self.centre)], self.centre  # without any grid
+        features = features if features.ndim == 2 else _pooled(features)
         lengths = torch.linalg.vector_norm(features, dim=1)
-        along_query, along_centre = torch.stack([query, centre]) @ features.T / (lengths + 1e-12)
-        squares = lengths.sign() - 2 * along_centre + centre @ centre
-        return (along_query - centre @ query) * squares.clamp_min_(1e-12).rsqrt_()
+        along = torch.column_stack([query, centre]).T.contiguous() @ features.T / (lengths + 1e-12)
+        squares = lengths.sign() - 2 * along[-1] + centre @ centre
+        cosines = (along[:-1].T - centre @ query) * squares.clamp_min_(1e-12).rsqrt_()[:, None]
+        return cosines.reshape(len(features), *query.shape[1:])
 
     def read(self, ids: NDArray[np.int64]) -> Iterator[Tensor]:
         """The vectors, a block at a time."""
         return map(self.embed, self._features(ids))
+
+    def at(self, ids: NDArray[np.int64]) -> Tensor:
+        return torch.cat([torch.empty(0, len(self.centre)), *self.read(ids)])
 
     def scores(self, ids: NDArray[np.int64], query: Tensor) -> NDArray[np.float32]:
         if self._resident is not None:
             if 4 * len(ids) > self._size:
                 return (self._resident @ query).numpy()[ids]
             return (self._resident[ids] @ query).numpy()
-        scores, done = np.empty(len(ids), np.float32), 0
+        scores, done = np.empty((len(ids), *query.shape[1:]), np.float32), 0
         order = np.argsort(self._positions[ids], kind="stable")
         with progress("Scoring", len(ids)) as advance:
             for block in self._features(ids[order]):
@@ -83,11 +90,25 @@ class CentredVectors:
             self._resident = resident
 
     @cached_property
-    def _centre(self) -> Tensor:
+    def centre(self) -> Tensor:
         """The mean of an even sample, shrunk so that a cache of a few clips keeps a direction."""
-        sample = self._ids[:: -(-len(self._ids) // _CENTRE_SAMPLE)]
-        total = torch.stack([_pooled(block).sum(0) for block in self._features(sample)]).sum(0)
-        return total / (len(sample) + 1)
+        return self._unit_sample.sum(0) / (len(self._unit_sample) + 1)
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """(n, dim) vectors from all over the cache, which show what is usual in it."""
+        return normalize(self._unit_sample - self.centre, dim=1)
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        return self.sample.T @ self.sample / len(self.sample)
+
+    @cached_property
+    def _unit_sample(self) -> Tensor:
+        ids = self._ids[:: -(-len(self._ids) // _SAMPLE)]
+        sample = torch.cat([_pooled(block) for block in self._features(ids)])
+        self._checked(sample.sum(1).numpy())
+        return sample
 
     def _features(self, ids: NDArray[np.int64]) -> Iterator[Tensor]:
         cache = self._cache
@@ -118,10 +139,15 @@ def sentence_vectors(cache: FeatureCache, sentences: list[str], device: torch.de
                 "hf:google/siglip2-base-patch16-224."
             )
         )
-    others = ANY_FOOTAGE if cache.identity.text_encoder else ()
-    vectors = torch.from_numpy(cache.embed_text("pair", [*sentences, *others], str(device)))
-    own, common = normalize(vectors, dim=1).tensor_split([len(sentences)])
-    return normalize(own - common.mean(0), dim=1) if others else own
+    return centred_text(cache, torch.from_numpy(cache.embed_text("pair", sentences, str(device))))
+
+
+def centred_text(cache: FeatureCache, embeddings: Tensor) -> Tensor:
+    own = normalize(embeddings, dim=1)
+    if not cache.identity.text_encoder:
+        return own
+    common = normalize(torch.from_numpy(cache.embed_text("pair", ANY_FOOTAGE, "cpu")), dim=1)
+    return normalize(own - common.mean(0), dim=1)
 
 
 def _pooled(features: Tensor) -> Tensor:

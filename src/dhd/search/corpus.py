@@ -8,20 +8,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dhd.base.errors import DhdError
 from dhd.cache.reader import FeatureCache
-from dhd.cache.steps import concatenated_ranges
+from dhd.cache.steps import covered_steps
 from dhd.media.fingerprints import clip_keys
-from dhd.search.candidates import Candidates, Ids, Scores
+from dhd.search.candidates import Ids, Scores
 from dhd.search.filters import ClipTable, Selection
 from dhd.search.inputs import row_batches, row_location, segments_of
 from dhd.search.moments.boundaries import REACH
-from dhd.search.moments.hits import pick_hits
-from dhd.search.results import Hit, Place
+from dhd.search.moments.hits import FindSpan, pick_spans
+from dhd.search.results import Place
 
 _WINDOWS_AT_ONCE = 1 << 14
-
-ScoreSteps = Callable[[Tensor, int], Tensor]
-"""(n, dim) features of consecutive steps, and a window's length in steps -> (n,) scores."""
 
 
 class Corpus:
@@ -69,15 +67,19 @@ class Corpus:
     def places(self, ids: Ids) -> list[Place]:
         return [row_location(self.cache, row) for row in ids.tolist()]
 
+    def room(self, chosen: Selection) -> float:
+        """For how many hits."""
+        return chosen.count
+
     def enough_for(self, top: int) -> int:
         """How many of the best candidates make `top` hits."""
         return top
 
     def hits(
-        self, best: Candidates, score_steps: ScoreSteps, chosen: Selection, top: int
-    ) -> list[Hit]:
-        found = zip(self.places(best.ids), best.scores.tolist(), best.ids.tolist(), strict=True)
-        return [Hit(place.path, place.start, place.end, score, row) for place, score, row in found]
+        self, best: Ids, find_span: FindSpan, chosen: Selection, taken: Ids
+    ) -> Iterator[tuple[int, Place]]:
+        """Hits, each after its place in `best`. They keep off the (n, 2) `taken` spans of steps."""
+        return ((rank, row_location(self.cache, row)) for rank, row in enumerate(best.tolist()))
 
 
 class Windows(Corpus):
@@ -113,19 +115,21 @@ class Windows(Corpus):
     def around(self, other: Corpus, ids: Ids) -> Ids:
         if other is self:
             return ids
-        assert isinstance(other, Windows) and self.stride == 1
-        timeline, ids = self.timeline, np.sort(ids)
-        videos = timeline.video_at(ids)
-        margin = max(self.length - other.length, 0) + (other.stride + 1) // 2
-        first = np.maximum(ids - margin, timeline.starts[videos])
-        steps = _covered(
-            first, np.minimum(ids + other.length + margin, timeline.starts[videos + 1])
+        assert isinstance(other, Windows)
+        ids, margin = np.sort(ids), max(self.length - other.length, 0)
+        margin += (other.stride + 1) // 2 + self.stride // 2
+        return self.within(self.timeline.steps_around(ids, ids + other.length, margin))
+
+    def within(self, steps: Ids) -> Ids:
+        """Its windows that consist of these sorted steps."""
+        sizes, videos = self.sizes(steps), self.timeline.video_at(steps)
+        ends, after = (
+            np.arange(len(steps)) + sizes,
+            self.timeline.starts[videos + 1] - steps - sizes,
         )
-        steps = steps[timeline.positions[steps] >= 0]
-        sizes = self.sizes(steps)
-        ends = np.arange(len(steps)) + sizes
         is_whole = (ends <= len(steps)) & (steps.take(ends - 1, mode="clip") == steps + sizes - 1)
-        return steps[is_whole & (steps + sizes <= timeline.starts[timeline.video_at(steps) + 1])]
+        is_placed = ((steps - self.timeline.starts[videos]) % self.stride == 0) | (after == 0)
+        return steps[is_whole & is_placed & (after >= 0)]
 
     def storage_order(self, ids: Ids) -> NDArray[np.intp]:
         return np.argsort(self.timeline.positions[ids], kind="stable")
@@ -143,7 +147,7 @@ class Windows(Corpus):
     def mean_over_steps(self, ids: Ids, score: Callable[[Ids], Scores]) -> Scores:
         """`ids` must be sorted."""
         sizes = self.sizes(ids)
-        steps = _covered(ids, ids + sizes)
+        steps = covered_steps(ids, ids + sizes)
         totals = np.append(0, np.cumsum(score(steps), dtype=np.float64))
         places = np.searchsorted(steps, ids)
         return ((totals[places + sizes] - totals[places]) / sizes).astype(np.float32)
@@ -156,16 +160,23 @@ class Windows(Corpus):
             for row, video, first, last in np.stack(columns, 1).tolist()
         ]
 
+    def room(self, chosen: Selection) -> float:
+        return float((self.timeline.counts[chosen.rows >= 0] / (2 * self.length)).clip(1).sum())
+
     def enough_for(self, top: int) -> int:
         """Each hit rules out its neighbours."""
         return top * ((REACH + 2) * self.length // self.stride + 1)
 
     def hits(
-        self, best: Candidates, score_steps: ScoreSteps, chosen: Selection, top: int
-    ) -> list[Hit]:
-        ends = best.ids + self.sizes(best.ids)
-        windows = zip(best.ids.tolist(), ends.tolist(), best.scores.tolist(), strict=True)
-        return pick_hits(self.cache, windows, score_steps, chosen.rows, self.length, top)
+        self, best: Ids, find_span: FindSpan, chosen: Selection, taken: Ids
+    ) -> Iterator[tuple[int, Place]]:
+        windows = zip(best.tolist(), (best + self.sizes(best)).tolist(), strict=True)
+        for rank, start, end in pick_spans(self.timeline, windows, find_span, taken):
+            row = int(chosen.rows[video := int(self.timeline.video_at(start))])
+            yield (
+                rank,
+                Place(self.cache.rows.path[row], *self.timeline.times(video, start, end), row),
+            )
 
     def _seconds(self, ids: Ids) -> tuple[Ids, NDArray[np.float64], NDArray[np.float64]]:
         """Each window's video, and its start and end in it."""
@@ -174,6 +185,5 @@ class Windows(Corpus):
         return videos, first / self.timeline.fps, (first + self.sizes(ids)) / self.timeline.fps
 
 
-def _covered(first: Ids, last: Ids) -> Ids:
-    """The distinct steps of the spans from `first` up to `last`, both of which rise."""
-    return concatenated_ranges(first, np.minimum(last, np.append(first[1:], last[-1:])) - first)
+def too_few_steps(cache: FeatureCache) -> DhdError:
+    return DhdError(f"{cache.path} holds too few steps yet. Finish `dhd extract` first.")

@@ -1,25 +1,28 @@
-"""Answering requests: choose a scorer and a corpus, rank, and turn the best into hits."""
+"""The one way in to search and its indexes, for the command, the API and the server."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
 
 from dhd.base.errors import DhdError
 from dhd.base.progress import log
-from dhd.base.recent import Recent
 from dhd.cache.reader import FeatureCache
 from dhd.runs.trained import TrainedRun
-from dhd.search.candidates import Candidates, Ids
-from dhd.search.corpus import Corpus, Windows
+from dhd.search.candidates import Ids
+from dhd.search.context import Context
+from dhd.search.corpus import Corpus
 from dhd.search.filters import Selection
-from dhd.search.index.store import DamagedIndexError
-from dhd.search.request import SearchRequest, check_length
-from dhd.search.results import Hit, IndexSummary, Place
-from dhd.search.scorers import all_scorers
-from dhd.search.scorers.base import Context, Scorer
+from dhd.search.query import Query
+from dhd.search.ranking import best_hits, probable_hits
+from dhd.search.request import SearchRequest, check_length, several
+from dhd.search.results import Hits, IndexSummary, Place
+from dhd.search.words.checks import clean_phrase
 
 _MOST_POINTS = 2000
+_SENTENCES_AT_ONCE = 256
 
 
 class Engine:
@@ -29,66 +32,67 @@ class Engine:
         """`cache` is as the run opens it."""
         self.context = Context(cache, run, device)
         self.cache, self.clips, self.run = cache, self.context.clips, run
-        self._corpora: Recent[Corpus] = Recent(2)
 
-    def search(self, request: SearchRequest) -> list[Hit]:
+    def search(self, request: SearchRequest) -> Hits:
         chosen = self.clips.select(request.where)
         return self.find(self.scorer(request), chosen, int(request.top), request.exact)
 
+    def search_many(self, texts: Iterable[str], options: Mapping[str, Any]) -> list[Hits]:
+        sentences, found = several(texts), list[Hits]()
+        if isinstance(marks := options.get("marks"), Iterator):  # each search reads them
+            options = {**options, "marks": list(marks)}
+        for first in range(0, len(sentences), _SENTENCES_AT_ONCE):
+            self.embed(part := sentences[first : first + _SENTENCES_AT_ONCE])
+            found += [self.search(SearchRequest(text, **options)) for text in part]
+        return found
+
+    def embed(self, texts: Sequence[str]) -> None:
+        """Have the cache remember these sentences' embeddings."""
+        with suppress(DhdError):  # each search says what is wrong, if it minds
+            if self.cache.identity.aligned:
+                self.cache.embed_text(
+                    "pair", list(map(clean_phrase, texts)), str(self.context.device)
+                )
+
     @torch.inference_mode()
-    def scorer(self, request: SearchRequest) -> Scorer:
+    def scorer(self, request: SearchRequest) -> Query:
         self._check_length(request.length)
-        if not (given := query_options(request)):
-            raise DhdError("The query is empty. Give words, or an example with --like.")
-        able = [scorer for scorer in all_scorers() if set(given) <= set(scorer.options)]
-        for scorer in able:
-            if scorer.needs_run == (self.run is not None):
-                return scorer(self.context, request)
-        flags = " and ".join(f"--{name.replace('_', '-')}" for name in given if name != "text")
-        if not able:
-            raise DhdError("Search by words or by --like, not both. --where narrows either.")
-        if self.run is not None:
-            raise DhdError(f"{flags} is for a cache, and not for a run. Give the cache.")
-        raise DhdError(
-            f"{flags} needs a trained run, but {self.cache.path} is a cache. "
-            "Leave it out, or give a run."
-        )
+        return Query(self.context, request)
 
     @torch.inference_mode()
-    def find(self, scorer: Scorer, chosen: Selection, top: int, exact: bool) -> list[Hit]:
-        corpus = self._corpus(lambda: scorer.request.length or scorer.seconds, scorer.is_stepwise)
-        found = None if exact else _from_index(scorer, corpus, chosen, top)
-        found = scorer.scan(corpus, corpus.ids(chosen)) if found is None else found
-        return corpus.hits(found.best(corpus.enough_for(top)), scorer.score_steps, chosen, top)
+    def find(self, query: Query, chosen: Selection, top: int, exact: bool) -> Hits:
+        if query.request.all:
+            return probable_hits(query, chosen, exact)
+        return best_hits(query, chosen, top, exact)
 
     @torch.inference_mode()
-    def scores_along(self, scorer: Scorer, rows: Ids) -> list[tuple[Place, float]]:
+    def scores_along(self, query: Query, rows: Ids) -> list[tuple[Place, float]]:
         """The scores of the clips `rows` of one video or, in a timeline, of the windows that
         `find` ranks. Of a long video's, the best in each stretch."""
-        corpus = self._corpus(lambda: scorer.request.length or scorer.seconds, scorer.is_stepwise)
+        corpus = query.scorer.corpus
         if self.cache.timeline is not None:
             rows = corpus.ids(self.clips.select().only(self.cache.videos[rows[0]]))
-        scores = dict(zip(*(part.tolist() for part in scorer.scan(corpus, rows)), strict=True))
-        stretches = np.array_split(rows, min(len(rows), _MOST_POINTS)) if len(rows) else []
-        best = [max(ids.tolist(), key=scores.__getitem__) for ids in stretches]
-        places = corpus.places(np.array(best, np.int64))
-        return list(zip(places, map(scores.__getitem__, best), strict=True))
+        scores = query.scorer.scores_at(corpus, rows)
+        rows, scores = rows[np.isfinite(scores)], scores[np.isfinite(scores)]
+        count = min(len(rows), _MOST_POINTS)
+        stretches = np.array_split(np.arange(len(rows)), count) if count else []
+        best = np.array([part[scores[part].argmax()] for part in stretches], np.int64)
+        return list(zip(corpus.places(rows[best]), scores[best].tolist(), strict=True))
 
     @torch.inference_mode()
     def update_index(self, *, rebuild: bool, length: float | None = None) -> IndexSummary:
+        """A run's searches may use the cache's index, its own, or both."""
         self._check_length(length)
-        if self.run is None:
-            return self.context.cache_index.update(Corpus(self.clips), rebuild)
-        corpus = self._corpus(lambda: length or self.context.seconds, is_stepwise=False)
-        return self.context.run_index.update(corpus, rebuild)
-
-    def _corpus(self, seconds: Callable[[], float], is_stepwise: bool) -> Corpus:
-        """Only a timeline asks for `seconds`, which may need the run's own cache."""
-        if (timeline := self.cache.timeline) is None:
-            return self._corpora.get(None, lambda: Corpus(self.clips))
-        length = timeline.steps_in(seconds())
-        stride = 1 if is_stepwise else length // 2
-        return self._corpora.get((length, stride), lambda: Windows(self.clips, length, stride))
+        context, identity = self.context, self.cache.identity
+        if self.run is None or (context.detector is not None and not context.detector.head_weight):
+            return context.cache_index.update(Corpus(self.clips), rebuild)
+        if context.detector is not None or (identity.aligned and identity.text_encoder):
+            try:
+                context.cache_index.update(Corpus(self.clips), rebuild)
+            except DhdError as error:
+                log.warning("%s", error)
+        corpus = context.corpus(lambda: length or context.training_seconds, is_stepwise=False)
+        return context.run_index.update(corpus, rebuild)
 
     def _check_length(self, length: float | None) -> None:
         check_length(length)
@@ -97,24 +101,3 @@ class Engine:
                 f"--length is for moments in a timeline, but {self.cache.path} holds clips. Leave "
                 "it out, or make a cache with --timeline."
             )
-
-
-def query_options(request: SearchRequest) -> list[str]:
-    """The request's given fields that say what to look for."""
-    names = dict.fromkeys(name for scorer in all_scorers() for name in scorer.options)
-    return [name for name in names if getattr(request, name) is not None]
-
-
-def _from_index(scorer: Scorer, corpus: Corpus, chosen: Selection, top: int) -> Candidates | None:
-    """The index's shortlist, and whatever it lacks. None if it cannot tell."""
-    if scorer.index is None or (lookup := scorer.index.lookup(corpus, chosen)) is None:
-        return None
-    try:
-        found = scorer.shortlist(lookup, corpus, top)
-    except DamagedIndexError as error:
-        log.warning("%s Scanning everything instead.", error)
-        return None
-    if found is None or not len(lookup.unindexed):
-        return found
-    new = np.setdiff1d(corpus.around(lookup.corpus, lookup.unindexed), found.ids)
-    return found.concat(scorer.scan(corpus, new))

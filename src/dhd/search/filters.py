@@ -14,6 +14,7 @@ from dhd.base.progress import footage_share, log
 from dhd.base.recent import Recent
 from dhd.cache.reader import FeatureCache
 from dhd.manifest.rows import normalize_label
+from dhd.search.ranges import in_ranges, is_range
 from dhd.search.request import Filter
 
 _Terms = tuple[tuple[str, tuple[str, ...]], ...]
@@ -40,7 +41,7 @@ class ClipTable:
     In a timeline they are its videos or, with `by_row`, its rows' segments.
     """
 
-    def __init__(self, cache: FeatureCache, *, by_row: bool = False) -> None:
+    def __init__(self, cache: FeatureCache, *, by_row: bool = False, quiet: bool = False) -> None:
         self.cache = cache
         is_usable, timeline = cache.present, None if by_row else cache.timeline
         if timeline is not None:  # a video is searched as far as it is stored
@@ -52,7 +53,7 @@ class ClipTable:
                 f"{cache.path} holds no clips yet. Run `dhd extract` on it, or let a running one "
                 "go on: it saves every half minute."
             )
-        missing = int((~(cache.present if by_row else cache.complete)).sum())
+        missing = 0 if quiet else int((~(cache.present if by_row else cache.complete)).sum())
         if missing and timeline is None:
             log.warning(
                 "%s of %s rows have no features and are left out. `dhd extract` adds them.",
@@ -85,10 +86,13 @@ class ClipTable:
         """Every such row that has features, even where several name one clip."""
         return self._rows[self._matches(_terms(where))]
 
-    def rows_of_file(self, path: str) -> NDArray[np.int64]:
-        """The usable rows of a media file. The end of its path is enough if it is not on disk."""
+    def rows_of_file(self, path: str, written: str | None = None) -> NDArray[np.int64]:
+        """The usable rows of a media file. The end of its path is enough if it is not on disk.
+
+        `written` is the path as a table has it, before it was joined to the table's folder.
+        """
         whole = {os.path.abspath(path), os.path.realpath(path)}  # noqa: PTH100
-        paths, ending = self.cache.rows.path, _ending(path)
+        paths, ending = self.cache.rows.path, _ending(written or path)
         rows = self._rows_by_name.get(ending.rpartition("/")[2], [])
         found = [row for row in rows if paths[row] in whole]
         if not found and not os.path.lexists(path):
@@ -121,12 +125,14 @@ class ClipTable:
         return matches
 
     def _matching(self, column: str, values: tuple[str, ...]) -> NDArray[np.bool_]:
-        distinct, codes = self._columns.get(
-            column, lambda: _factorize(self.cache.rows.column(column))
-        )
+        distinct, codes = self._columns.get(column, lambda: _factorize(self._cells(column)))
         matches = np.zeros(len(distinct), bool)
         is_path = normalize_label(column) == "path"
-        for value in values:
+        # A cell may well read "<18" or "1..5", and is then meant.
+        ranges = [v for v in values if not is_path and v not in distinct and is_range(v)]
+        if ranges:
+            matches |= in_ranges(column, list(distinct), ranges)
+        for value in (value for value in values if value not in ranges):
             if is_path:  # the end of a path is enough, as a manifest would write it
                 ending = _ending(value)
                 found = [("/" + text.replace("\\", "/")).endswith(ending) for text in distinct]
@@ -140,6 +146,11 @@ class ClipTable:
                 )
             matches |= found
         return matches[codes]
+
+    def _cells(self, column: str) -> list[str]:
+        if (name := normalize_label(column)) in ("start", "end"):
+            return [f"{time:.15g}" for time in getattr(self.cache.rows, name).tolist()]
+        return self.cache.rows.column(column)
 
 
 def _ending(path: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from numbers import Real
@@ -26,13 +26,6 @@ from dhd.search.request import Input, is_row
 from dhd.search.results import Place
 
 _MEDIA_AT_ONCE = 128
-
-
-def is_one_input(value: object) -> bool:
-    """A tuple of a path and two times is a segment, never a file and two rows."""
-    if isinstance(value, tuple) and len(value) == 3 and isinstance(value[0], str | os.PathLike):
-        return all(map(_is_time, value[1:]))
-    return isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
 
 
 def input_batches(
@@ -121,11 +114,3 @@ def _seconds(time: Any) -> float:
         return math.nan if time is None else parse_seconds(str(time).strip())
     except ValueError as error:
         raise DhdError(f"{str(time)[:60]!r} {error}") from None
-
-
-def _is_time(value: object) -> bool:
-    try:
-        _seconds(value)
-    except DhdError:
-        return False
-    return True

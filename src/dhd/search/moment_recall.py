@@ -15,12 +15,11 @@ from dhd.base.progress import log, progress
 from dhd.cache.reader import FeatureCache
 from dhd.manifest.read_write import CAPTION_NAMES, local_rows, read_manifest_table
 from dhd.runs.trained import TrainedRun
-from dhd.search.centred import sentence_vectors
 from dhd.search.engine import Engine
 from dhd.search.moments.boundaries import iou
+from dhd.search.query import Query
 from dhd.search.request import SearchRequest
 from dhd.search.results import Hit
-from dhd.search.scorers.base import Scorer
 from dhd.search.words.checks import clean_word
 
 IOUS = (0.3, 0.5, 0.7)
@@ -110,18 +109,17 @@ def _ious(hits: list[Hit], start: float, end: float) -> NDArray[np.float64]:
 
 def _scorers(
     engine: Engine, moments: Moments, length: float | None
-) -> list[tuple[Scorer, list[int]]]:
+) -> list[tuple[Query, list[int]]]:
     """Each distinct query, with the numbers of its moments."""
     requests = [SearchRequest(text, length=length) for text in moments.texts]
-    if engine.run is None:  # the cache remembers them, and one call is far quicker than many
-        sentence_vectors(engine.cache, list(dict.fromkeys(moments.texts)), engine.context.device)
-    groups: dict[Hashable, tuple[Scorer, list[int]]] = {}
+    engine.embed(list(dict.fromkeys(moments.texts)))
+    groups: dict[Hashable, tuple[Query, list[int]]] = {}
     unread = []
     with _without_word_notices():
         for number, request in enumerate(requests):
             try:
                 scorer = engine.scorer(request)
-                groups.setdefault(scorer.query, (scorer, []))[1].append(number)
+                groups.setdefault(scorer.scorer.query, (scorer, []))[1].append(number)
             except DhdError:
                 unread.append(number)
     if unread:
@@ -137,7 +135,7 @@ def _without_word_notices() -> Iterator[None]:
     """How each of thousands of sentences was read is of no interest."""
 
     def is_other(record: logging.LogRecord) -> bool:
-        return record.module not in ("phrases", "trained")
+        return record.module not in ("query", "trained")
 
     log.addFilter(is_other)
     try:

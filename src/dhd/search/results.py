@@ -13,9 +13,18 @@ class Hit:
     """Seconds; None where the manifest gives no time, like `end`."""
     end: float | None
     score: float
-    """The head's log-scale score or, for `like` or without a run, a cosine."""
+    """What the hits are ranked by: a cosine, or what a run makes of it."""
     row: int
     """The clip's row in the cache: `cache.features[row]`. For a moment, a row of its video."""
+    probability: float | None = None
+    """The chance that it is right. A head's hits have one only with `all` or `marks`."""
+
+
+class Hits(list[Hit]):
+    """A list of hits, the best first."""
+
+    expected: float | None = None
+    """About how many right hits there are that are not marked yet, listed here or not."""
 
 
 @dataclass(frozen=True)

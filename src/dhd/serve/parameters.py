@@ -72,6 +72,7 @@ _TYPES: dict[str, Any] = {
     "ROW": Row | None,
     "TIME": Seconds | None,
     "SECONDS": float | None,
+    "P": float,
     "COUNT": Annotated[int, Field(ge=1, le=MOST_HITS)],
     "COLUMN=VALUE": Where,
     "FLAG": bool,

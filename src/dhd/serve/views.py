@@ -11,8 +11,8 @@ from dhd.api.run import Run
 from dhd.manifest.labels import OWN_COLUMNS
 from dhd.media.playback import media_kind
 from dhd.predict.results import Prediction, predictions_json
-from dhd.search.engine import query_options
 from dhd.search.inputs import row_location, segments_of
+from dhd.search.query import query_options
 from dhd.search.results import Place
 from dhd.serve.footage import Footage
 from dhd.serve.labelling import place_of
@@ -82,7 +82,7 @@ def results(work: Workspace, query: PageQuery) -> Json:
         hits = [asdict(hit) for hit in engine.find(scorer, chosen, request.top, request.exact)]
         places = [Place(*(hit[name] for name in Place._fields)) for hit in hits]
         found["reading"] = scorer.reading()
-        if request.like_row is not None:
+        if isinstance(request.like_row, int):
             span = Span(row=request.like_row, start=request.start, end=request.end)
             example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
             found["example"] = example._asdict() | _details(footage, example)

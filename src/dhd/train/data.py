@@ -22,13 +22,15 @@ from dhd.cache.reader import FeatureCache
 from dhd.datasets.groups import follows_protocol
 from dhd.encoders.choice import EncoderChoice
 from dhd.heads.base import Head, Task
+from dhd.heads.detector import Detector
 from dhd.heads.registry import head_name
 from dhd.manifest.in_memory import ManifestSource
 from dhd.manifest.prompts import Prompter
-from dhd.manifest.rows import SPLITS
+from dhd.manifest.rows import SPLITS, Rows
 from dhd.manifest.samples import select_samples
 from dhd.manifest.vocabulary import Vocabulary, split_pairs
 from dhd.runs.batches import load_features
+from dhd.train.timeline_labels import train_detector, with_marks
 
 MOST_PAIRS = 200_000_000
 _MOST_PROMPTS_FOR_ALL_PAIRS = 5000
@@ -41,12 +43,18 @@ class TrainingData:
     def __init__(
         self,
         cache: FeatureCache | str | os.PathLike[str],
-        manifest: ManifestSource | None = None,
+        manifest: ManifestSource | Rows | None = None,
         device: str | None = None,
+        marks: ManifestSource | None = None,
     ) -> None:
         cache = cache.with_grid(False) if isinstance(cache, FeatureCache) else FeatureCache(cache)
         self.manifest = Path(manifest) if isinstance(manifest, str | os.PathLike) else None
         self.cache = cache if manifest is None else cache.relabelled(manifest)
+        self.wrong: Rows | None = None
+        """Spans that were marked as not showing their pair."""
+        if marks is not None:
+            manifest, self.wrong = with_marks(self.cache, marks)
+            self.manifest, self.cache = None, cache.relabelled(manifest)
         self.rows_in_memory = None if manifest is None or self.manifest else self.cache.rows
         """A manifest that has no file, and that a run must therefore store."""
         self.device = device
@@ -87,7 +95,20 @@ class TrainingData:
         for split, samples in (("train", self.train), ("val", self._listed_val)):
             for array in (self.cache.keys[samples.rows], samples.pairs, self.masks[split]):
                 digest.update(array.tobytes())
+        if (wrong := self.wrong) is not None:
+            digest.update(json.dumps([wrong.condition, wrong.object]).encode())
+            digest.update(self.cache.relabelled(wrong).keys.tobytes())
         return digest.hexdigest()
+
+    @cached_property
+    def detector(self) -> Detector | None:
+        """For a timeline. It is the same for every head."""
+        if self.cache.timeline is None:
+            return None
+        task = self._with_sentences(self.task) if self.task.aligned else self.task
+        cache = self.cache.with_grid(False)
+        listed = np.logical_or.reduce(list(self.masks.values()))
+        return train_detector(cache, self.train, self.wrong, self.vocabulary, task, listed)
 
     @cached_property
     def task(self) -> Task:

@@ -24,6 +24,7 @@ from dhd.runs.digests import weights_digest
 from dhd.runs.folder import DESCRIPTION, RunFolder, check_free
 from dhd.runs.trained import TrainedRun
 from dhd.train.data import TrainingData
+from dhd.train.head_weight import weigh_head
 from dhd.train.loader import BatchLoader
 from dhd.train.loop import OnEpoch, train
 from dhd.train.validation import calibrate_on_validation
@@ -129,7 +130,9 @@ def _train_and_store(
     if head_name(type(head)) not in BUILT_IN:
         features = next(iter(loader.labelled_batches()))[0][:PROBE_CLIPS].float().cpu()
         probe = {"features": features, "scores": probe_scores(head, features)}
-    folder.finish(head.state_dict(), prior, probe, record.history, result)
+    if (detector := loader.data.detector) is not None:
+        detector = replace(detector, head_weight=torch.tensor(weigh_head(head, detector, loader)))
+    folder.finish(head.state_dict(), prior, probe, detector, record.history, result)
 
 
 def _is_trained(folder: RunFolder, description: dict[str, Any]) -> bool:

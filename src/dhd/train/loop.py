@@ -49,7 +49,8 @@ def train(
         if not folder.has_checkpoint():  # which holds the result
             head.fit_closed_form(loader.labelled_batches())
     fresh = Record(closed_form_seconds=time.perf_counter() - started)
-    if not any(p.requires_grad for p in head.parameters()):
+    # One pair has nothing to be told from, so its loss is zero from the start.
+    if head.seen.sum() < 2 or not any(p.requires_grad for p in head.parameters()):
         return fresh
     trainer = Trainer(head, training, loader.steps)
     trainer.prepare(sample[: loader.batch_size], torch.stack(labels)[:, : loader.batch_size])

@@ -17,7 +17,7 @@ from dhd.base.progress import log
 from dhd.base.recent import Recent
 from dhd.cache.layout import INDEXES
 from dhd.search.candidates import Ids
-from dhd.search.corpus import Corpus
+from dhd.search.corpus import Corpus, too_few_steps
 from dhd.search.filters import Selection
 from dhd.search.index.lookup import Lookup, VectorColumn
 from dhd.search.index.store import DESCRIPTION, DamagedIndexError, IndexWriter, StoredIndex
@@ -78,13 +78,21 @@ class Index(ABC):
             return None
         corpus = self.indexed(corpus)
         opened = self._opened.get((corpus, self._versions()), lambda: self._open(corpus) or False)
-        return opened.narrowed(chosen) if isinstance(opened, _OpenIndex) else None
+        is_usable = isinstance(opened, _OpenIndex) and not opened.is_damaged
+        return opened.narrowed(chosen) if is_usable else None  # type: ignore[union-attr]
+
+    def give_up(self, corpus: Corpus, error: DamagedIndexError) -> None:
+        """Until it is built again."""
+        log.warning("%s Scanning everything instead.", error)
+        opened = self._opened.get((self.indexed(corpus), self._versions()), lambda: False)
+        if isinstance(opened, _OpenIndex):
+            opened.is_damaged = True
 
     def update(self, corpus: Corpus, rebuild: bool) -> IndexSummary:
         """Waits for any other build: each removes the files that its own index.json omits."""
         corpus, self._opened = self.indexed(corpus), Recent(2)  # unmaps files that may be removed
         if not len(keys := corpus.keys):
-            raise DhdError(f"{corpus.cache.path} holds too few steps yet. Finish `dhd extract`.")
+            raise too_few_steps(corpus.cache)
         is_writable = os.access(self.home, os.W_OK)  # a read-only index may be up to date
         with self._lock() if is_writable else nullcontext():
             folder = stored = None
@@ -115,6 +123,8 @@ class Index(ABC):
 
     def _open(self, corpus: Corpus) -> "_OpenIndex | None":
         try:
+            if not len(corpus.everything):
+                return None
             if (folder := self._find(corpus)) is None:
                 if self._is_large(corpus):
                     log.warning("Scanning everything. `dhd index` makes search fast.")
@@ -147,7 +157,7 @@ class _OpenIndex:
     def __init__(self, stored: StoredIndex, corpus: Corpus, columns: dict[str, VectorColumn]):
         self._stored, self._corpus, self._columns = stored, corpus, columns
         self._lookups: Recent[Lookup] = Recent(8)
-        keys = corpus.keys
+        self.is_damaged, keys = False, corpus.keys
         order = np.argsort(keys, kind="stable").astype(np.int32)
         places = order.take(np.searchsorted(keys[order], stored.keys), mode="clip")
         self._places = np.where(keys[places] == stored.keys, places, np.int32(-1))

@@ -24,11 +24,11 @@ from dhd.search.filters import ClipTable, Selection
 from dhd.search.index import base
 from dhd.search.index.lookup import VectorColumn, has_faiss
 from dhd.search.index.store import DESCRIPTION, IndexWriter, StoredIndex
-from dhd.search.moments.lengths import DEFAULT_SECONDS
 
 if TYPE_CHECKING:
     from dhd.search.index.faiss_index import VectorIndex
 
+_BLOCK_SECONDS = 8
 _STEPS_AT_ONCE = 1 << 14
 _CODES_BETWEEN_SAVES = 1 << 18
 _SAMPLE_SIZE = 8192
@@ -57,7 +57,7 @@ class CacheIndex(base.Index):
         self._vectors, self._folder = vectors, self.home / INDEXES / "features"
         self._corpus = Corpus(clips)
         if (timeline := clips.cache.timeline) is not None:
-            length = timeline.steps_in(DEFAULT_SECONDS)
+            length = timeline.steps_in(_BLOCK_SECONDS)
             self._corpus = _Blocks(clips, length, length // 2)
 
     def indexed(self, corpus: Corpus) -> Corpus:

@@ -167,7 +167,8 @@ class RunIndex(base.Index):
         elif faiss is None or total > base.MAX_GROWTH * trained_size:
             rng = np.random.default_rng(0)
             chosen = np.sort(rng.choice(total, min(total, _SAMPLE_SIZE), replace=False))
-            queries = sample = torch.cat(list(column.blocks(chosen, once=True)))[rng.permutation(len(chosen))]
+            order = rng.permutation(len(chosen))
+            queries = sample = torch.cat(list(column.blocks(chosen, once=True)))[order]
             if name == "words":
                 sides = self._trained.vocab.word_vectors()
                 queries = torch.cat([side / len(side) ** 0.5 for side in sides]).cpu()

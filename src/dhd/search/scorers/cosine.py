@@ -1,16 +1,19 @@
-"""Scoring with no run: by the cosine between frozen features and one vector."""
+"""Scoring with no head: by the cosine between frozen features and one vector."""
 
-from functools import partial
+import copy
+from functools import cached_property, partial
+from typing import Self
 
 from torch import Tensor
 
-from dhd.search.candidates import Candidates, Ids
+from dhd.search.candidates import Candidates, Ids, Scores
 from dhd.search.corpus import Corpus
 from dhd.search.index.base import Index
 from dhd.search.index.lookup import Lookup
 from dhd.search.scorers.base import Scorer
 
 _SHORTLIST, _SHORTLIST_PER_HIT = 600, 40
+_FEW = 4096
 
 
 class Cosine(Scorer):
@@ -19,6 +22,24 @@ class Cosine(Scorer):
     is_stepwise = True
     vector: Tensor
     """(dim,) on the CPU, among the context's centred `vectors`."""
+
+    cut_seconds: float | None = None
+    """A moment's length, where something better than the footage tells it."""
+
+    def plus(self, vector: Tensor) -> Self:
+        """With the product with `vector` added, in standard deviations of its own score."""
+        spread, total = self.usual[1], copy.copy(self)
+        total.vector = self.vector + spread * vector
+        del total.sample, total.usual
+        return total
+
+    @property
+    def seconds(self) -> float:
+        return self.cut_seconds or self.context.pace.seconds(self.vector)
+
+    @cached_property
+    def sample(self) -> Scores:
+        return (self.context.vectors.sample @ self.vector).numpy()
 
     def scores(self, features: Tensor) -> Tensor:
         return self.context.vectors.cosines(features, self.vector)
@@ -38,7 +59,8 @@ class Cosine(Scorer):
         return self._scored(corpus, corpus.around(lookup.corpus, lookup.ids[entries]))
 
     def scan(self, corpus: Corpus, ids: Ids) -> Candidates:
-        self.context.vectors.load_if_small()
+        if len(ids) > _FEW:
+            self.context.vectors.load_if_small()
         return self._scored(corpus, ids)
 
     def _scored(self, corpus: Corpus, ids: Ids) -> Candidates:

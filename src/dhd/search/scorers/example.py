@@ -1,47 +1,55 @@
 """Clips like an example."""
 
-import os
+import math
 
-import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from dhd.base.errors import DhdError
-from dhd.cache.timeline import check_segments
-from dhd.media.clips import check_times
-from dhd.media.fingerprints import microseconds
 from dhd.search.candidates import Candidates
+from dhd.search.context import Context
 from dhd.search.corpus import Corpus
+from dhd.search.examples import example_features, examples_of
 from dhd.search.index.base import Index
 from dhd.search.index.lookup import Lookup
 from dhd.search.index.store import StoredIndex
-from dhd.search.inputs import as_clip, check_rows, input_batches, segments_of
-from dhd.search.request import Input, SearchRequest, is_row
-from dhd.search.scorers.base import Context, Scorer
+from dhd.search.inputs import as_clip
+from dhd.search.request import SearchRequest, is_row, several
+from dhd.search.scorers.base import Scorer
 from dhd.search.scorers.cosine import Cosine
+
+_HALF_TRUST = 3
 
 
 class Example(Cosine):
-    """The cosine to the example's own features."""
+    """The cosine to the examples' mean features."""
 
     options = ("like", "like_row")
 
+    @classmethod
+    def applies(cls, context: Context, request: SearchRequest) -> bool:
+        return not ExampleByHead.applies(context, request)
+
     def __init__(self, context: Context, request: SearchRequest) -> None:
         super().__init__(context, request)
-        self._example = _example(context, request)
-        (self.vector,) = context.vectors.embed(_features(context, request).cpu())
-
-    @property
-    def seconds(self) -> float:
-        if is_row(self._example):
-            return super().seconds
-        _, start, end = as_clip(self._example, must_exist=False)
-        return end - start if end > start else super().seconds
+        examples = examples_of(context.cache, request)
+        vectors = context.vectors.embed(_features(context, request).cpu())
+        self.vector = normalize(vectors.sum(0), dim=0)
+        # One example shows its scene as much as its action.
+        self.weight = math.sqrt(len(examples) / (len(examples) + _HALF_TRUST))
+        clips = (as_clip(like, must_exist=False) for like in examples if not is_row(like))
+        if lengths := sorted(end - start for _, start, end in clips if end > start):
+            self.cut_seconds = lengths[len(lengths) // 2]
 
 
 class ExampleByHead(Scorer):
-    """How alike the head finds the two."""
+    """How alike the head finds them."""
 
-    options, needs_run = Example.options, True
+    options = Example.options
+
+    @classmethod
+    def applies(cls, context: Context, request: SearchRequest) -> bool:
+        return context.run is not None and context.detector is None and not request.words
 
     def __init__(self, context: Context, request: SearchRequest) -> None:
         super().__init__(context, request)
@@ -66,38 +74,11 @@ class ExampleByHead(Scorer):
     def _embed(self, stored: StoredIndex | None) -> Tensor:
         """With the index's similarity where it is open, which spares computing the same again."""
         self._similarity = self.context.run_index.similarity(stored)
-        return self._similarity.embed(self._features)[0]
-
-
-def _example(context: Context, request: SearchRequest) -> Input:
-    like = request.like if request.like_row is None else request.like_row
-    assert like is not None
-    if not request.is_cut:
-        return like
-    if request.like_row is not None:
-        check_rows(context.cache, [like])
-        if context.cache.timeline is None:
-            raise DhdError("--start and --end cut the video of --like-row only in a timeline.")
-        like = context.cache.rows.path[request.like_row]
-    assert isinstance(like, str | os.PathLike)
-    return like, request.start, request.end
+        return normalize(self._similarity.embed(self._features).sum(0), dim=0)
 
 
 def _features(context: Context, request: SearchRequest) -> Tensor:
-    """(1, T, D). A clip that the cache holds needs neither its file nor an encoder."""
-    cache, like = context.cache, _example(context, request)
-    if not is_row(like):
-        path, start, end = as_clip(like, must_exist=False)
-        rows = context.clips.rows_of_file(path)
-        if len(rows) and request.like_row is None and cache.has_changed(int(rows[0])):
-            rows = rows[:0]
-        times = np.array([start]), np.array([end])
-        if cache.timeline is not None and len(rows):
-            check_times(path, start, end)
-            fps, cache, like = cache.timeline.fps, segments_of(cache, rows[:1], *times), 0
-            assert cache.keyed.seconds is not None
-            check_segments(cache.rows, cache.keyed.seconds, fps)
-        elif not (cache.identity.encoder and os.path.lexists(path)):
-            stored = microseconds(cache.rows.start[rows], cache.rows.end[rows])
-            like = next(iter(rows[(stored == microseconds(*times)).all(1)].tolist()), like)
-    return next(input_batches(cache.identity, context.device, [like], cache))
+    examples, files = examples_of(context.cache, request), len(several(request.like))
+    return torch.cat(
+        [example_features(context, like, is_file=n < files) for n, like in enumerate(examples)]
+    )

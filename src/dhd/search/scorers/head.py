@@ -8,36 +8,54 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dhd.base.errors import DhdError
 from dhd.heads.base import Factors
-from dhd.search.candidates import Candidates
+from dhd.search.candidates import Candidates, Ids
+from dhd.search.context import Context
 from dhd.search.corpus import Corpus
 from dhd.search.index.base import Index
 from dhd.search.index.lookup import SHORTLIST, Lookup
 from dhd.search.index.word_lists import estimate_scores, log_mean
 from dhd.search.request import SearchRequest
-from dhd.search.scorers.base import Context, Scorer
-from dhd.search.words.checks import clean_pair, clean_phrase
-from dhd.search.words.encoded import KINDS, EncodedVocabulary
+from dhd.search.scorers.base import Scorer
+from dhd.search.scorers.detected import Detected
+from dhd.search.words.encoded import EncodedVocabulary
 
 _ROUNDING = 5e-4  # of float16
+_MOST_WEIGHT = 3  # beside a sentence
+_HALF_TRUST = 4  # the labels of its rarer word at which a pair gets half of that
+_NEW_CONDITION, _NEW_OBJECT = 0.3, 0.1  # what is left of it then
 
 
 class Words(Scorer):
     """The head's score for a pair or, for one word, the log of its mean over all partners."""
 
-    options, needs_run = ("text", "condition", "object"), True
+    options = ("text", "condition", "object")
+
+    @classmethod
+    def applies(cls, context: Context, request: SearchRequest) -> bool:
+        if context.run is None:
+            return False
+        words, detector = context.query_words(request), context.detector
+        if words.has_new and not words.has_sentence:
+            return True  # nothing else can read a new word
+        return any(words.known) and (detector is None or bool(detector.head_weight))
 
     def __init__(self, context: Context, request: SearchRequest) -> None:
         super().__init__(context, request)
-        self._trained, self._ignored = context.words, ""
-        condition, object = clean_pair(request.condition, request.object)
-        if request.text is not None:
-            if condition is not None and object is not None:
-                raise DhdError("Give a phrase or both --condition and --object, not all three.")
-            phrase = clean_phrase(request.text)
-            condition, object, self._ignored = self._trained.phrases.read(phrase, condition, object)
-        self._words = condition, object
+        self._trained, self._query = context.words, context.query_words(request)
+        words = self._query
+        self._words = (words.known if words.has_sentence else words.named)[:2]
+        self.has_seen_it = words.is_labelled
+        if context.detector is not None and context.detector.head_weight:
+            self.weight = float(context.detector.head_weight)
+        elif words.has_sentence:
+            labels = self._trained.fewest_labels(*self._words)
+            self.weight = _MOST_WEIGHT * labels / (labels + _HALF_TRUST)
+        if words.has_sentence and words.has_new:
+            self.weight *= _NEW_CONDITION if words.known.object else _NEW_OBJECT
+        self.weight *= words.share
+        if not Detected.applies(context, request):
+            words.announce()
 
     @property
     def query(self) -> Hashable:
@@ -59,18 +77,19 @@ class Words(Scorer):
         return log_mean(head.pair_scores(features, vocab.encoded, *pairs))[:, 0]
 
     def reading(self) -> dict[str, Any]:
-        """The `condition` and the `object`, with known words near new ones, and `ignored`."""
-        trained, cache = self._trained, self.context.cache
-        reading: dict[str, Any] = {"ignored": self._ignored}
-        unknown = trained.unknown_words(*self._words)
-        for side, (kind, word) in enumerate(zip(KINDS, self._words, strict=True)):
-            reading[kind] = word and {"word": word, "new": bool(unknown[side])}
-            if word and unknown[side]:
-                device = self.context.device
-                embedding = torch.from_numpy(cache.embed_text(kind, [word], str(device))[0])
-                reading[kind]["nearest"] = trained.nearest(side, embedding.to(device))
-                reading[kind]["spelling"] = trained.spelling(side, word)
-        return reading
+        return self._query.explained()
+
+    def known_answers(self) -> tuple[Ids, Ids]:
+        """The val rows or, if none of those shows the words, the train rows."""
+        rows = self.context.cache.rows
+        is_right = np.ones(len(rows), bool)
+        for column, word in zip((rows.condition, rows.object), self._words, strict=True):
+            is_right &= word is None or np.equal(column, word)
+        is_usable = self.context.cache.present & np.not_equal(rows.object, "")
+        for split in ("val", "train"):
+            if (is_right & (is_own := is_usable & np.equal(rows.split, split))).any():
+                return np.flatnonzero(is_own & is_right), np.flatnonzero(is_own & ~is_right)
+        return super().known_answers()
 
     @property
     def index(self) -> Index:

@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from dhd.base.errors import DhdError
+from dhd.manifest.read_write import CAPTION_NAMES
 from dhd.manifest.rows import normalize_label
+from dhd.manifest.table import read_table, read_text
 
 MAX_CHARACTERS = 500
 MAX_ADDED_WORDS = 200_000
@@ -45,6 +47,25 @@ def clean_phrase(text: str) -> str:
     if is_file_name(text):
         raise DhdError(f"{text} is a file, not a phrase. --like finds clips like it.")
     return phrase
+
+
+def read_queries(path: Path) -> list[str]:
+    """The distinct lines of a text file, or a table's column of sentences."""
+    names = ("query", *CAPTION_NAMES)
+    if path.suffix.lower() in ("", ".txt"):
+        numbered = list(enumerate(read_text(path).splitlines(), 1))
+    else:
+        table = read_table(path, names)
+        numbered = list(zip(table.lines, table.column(*names), strict=True))
+    queries = []
+    for line, text in numbered:
+        try:
+            queries += [clean_phrase(text)] if text.strip() else []
+        except DhdError as error:
+            raise DhdError(f"{path}, row {line}: {error}") from None
+    if not queries:
+        raise DhdError(f"{path} has no sentences. Write one a line.")
+    return list(dict.fromkeys(queries))
 
 
 def is_file_name(text: str) -> bool:

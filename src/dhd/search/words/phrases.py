@@ -6,7 +6,6 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from dhd.base.errors import DhdError
-from dhd.base.progress import log
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.search.words.english import (
     ADVERBS,
@@ -37,6 +36,19 @@ class _Match(NamedTuple):
     """Where in the phrase the label's words stand."""
     changes: int = 0
     """How far they are from the label's in inflection, and whether they are out of order."""
+
+
+class Reading(NamedTuple):
+    """What a query names."""
+
+    condition: str | None = None
+    object: str | None = None
+    ignored: str = ""
+    """The words that say something else."""
+
+    def __str__(self) -> str:
+        named = zip(("condition", "object"), self, strict=False)
+        return " and ".join(f"the {kind} {word!r}" for kind, word in named if word)
 
 
 class _Labels:
@@ -84,13 +96,8 @@ class PhraseParser:
         """Loads a dictionary, which a phrase of known words as they stand can do without."""
         return [_Labels(side, base_forms) for side in self._sides]
 
-    def read(
-        self, text: str, condition: str | None = None, object: str | None = None
-    ) -> tuple[str | None, str | None, str]:
-        """The condition, the object and the ignored words of normalised `text`.
-
-        A primitive that is given already is not looked for. The reading is logged.
-        """
+    def read(self, text: str, condition: str | None = None, object: str | None = None) -> Reading:
+        """`text` is normalised. A primitive that is given already is not looked for."""
         phrase = _Phrase(text)
         given = (condition, object)
         needed = {i for i, word in enumerate(phrase.words) if word not in UNINFLECTED}
@@ -108,22 +115,14 @@ class PhraseParser:
         start = min(verb or first.positions, default=-1)
         noun = [] if object else phrase.new_object(new, start)
         if not (first.positions or second.positions or verb or noun or rest):
+            example = " ".join(side[0] for side in self._sides if side) or "open door"
             raise DhdError(
-                f"The phrase {text!r} names no condition or object. Write one such as "
-                f"'{self._sides[0][0]} {self._sides[1][0]}'."
+                f"The phrase {text!r} names no condition or object. Write one such as {example!r}."
             )
         if not (condition or object or verb or noun):
             noun = rest
         condition, object = condition or phrase.at(verb) or None, object or phrase.at(noun) or None
-        ignored = phrase.at([i for i in rest if i not in verb + noun])
-
-        named = (("condition", condition), ("object", object))
-        summary = " and ".join(f"the {kind} {word!r}" for kind, word in named if word)
-        if ignored:
-            log.warning("Searching for %s, and ignoring %r.", summary, ignored)
-        else:
-            log.info("Searching for %s.", summary)
-        return condition, object, ignored
+        return Reading(condition, object, phrase.at([i for i in rest if i not in verb + noun]))
 
 
 class _Phrase:

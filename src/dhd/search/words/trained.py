@@ -75,6 +75,21 @@ class TrainedWords:
         sides = zip((condition, object), self._ids, strict=True)
         return tuple(() if word is None or word in ids else (word,) for word, ids in sides)
 
+    def has_seen(self, condition: str | None, object: str | None) -> bool:
+        """Whether training saw the known pair, or word."""
+        ids = (slice(None) if i is None else i for i in self.vocab.ids(condition, object))
+        return bool(self.head.seen[tuple(ids)].any())
+
+    def fewest_labels(self, condition: str | None, object: str | None) -> float:
+        """About how many train rows show the rarer of the known words."""
+        seen, sides = self.head.seen, enumerate(self.vocab.ids(condition, object))
+        pairs = min(int(seen.select(side, i).sum()) for side, i in sides if i is not None)
+        return pairs * len(self.run.train_keys) / self._seen_pairs
+
+    @cached_property
+    def _seen_pairs(self) -> int:
+        return int(self.head.seen.sum())
+
     def extended(
         self, conditions: Sequence[str], objects: Sequence[str], cache: FeatureCache | None
     ) -> EncodedVocabulary:

@@ -1,0 +1,78 @@
+"""From a query to its hits: the best few, or all that are probable."""
+
+import math
+from itertools import islice
+
+import numpy as np
+
+from dhd.search.candidates import Candidates, Scores
+from dhd.search.corpus import too_few_steps
+from dhd.search.filters import Selection
+from dhd.search.inputs import row_location
+from dhd.search.query import Query
+from dhd.search.results import Hit, Hits
+
+_FIRST_TRY, _GROWTH = 100, 8  # how many hits `all` asks the index for
+_NOT_QUITE_SURE = 0.9999  # 1 is for right marks
+
+
+def best_hits(query: Query, chosen: Selection, top: int, exact: bool) -> Hits:
+    found, _ = _candidates(query, chosen, top, exact)
+    return _hits(query, found, found.scores - query.feedback.repeats(found.ids), chosen, top)
+
+
+def probable_hits(query: Query, chosen: Selection, exact: bool) -> Hits:
+    """The right marks, and then ever more of the index until the hits become improbable."""
+    assert query.probability is not None
+    top = _FIRST_TRY
+    while True:
+        found, is_all = _candidates(query, chosen, top, exact)
+        is_probable = query.probability(found.scores) >= query.request.min_probability
+        found = Candidates(found.ids[is_probable], found.scores[is_probable])
+        hits = _hits(query, found, found.scores, chosen, len(found.ids) if is_all else top)
+        if is_all or len(hits) < top:
+            hits[:0] = _right_marks(query, chosen, hits[0].score if hits else 0)
+            return hits
+        top *= _GROWTH
+
+
+def _candidates(query: Query, chosen: Selection, top: int, exact: bool) -> tuple[Candidates, bool]:
+    """Those that are not marked, and whether they are all that there are."""
+    scorer, corpus = query.scorer, query.scorer.corpus
+    marked = len(query.feedback.marks) // (4 if scorer.is_stepwise else 1)  # whose lists are long
+    if not exact and (found := scorer.from_index(corpus, chosen, top + marked)) is not None:
+        return query.feedback.unmarked(found), False
+    if not len(ids := corpus.ids(chosen)) and not len(corpus.everything):
+        raise too_few_steps(corpus.cache)
+    return query.feedback.unmarked(scorer.scan(corpus, ids)), True
+
+
+def _hits(query: Query, found: Candidates, ranking: Scores, chosen: Selection, top: int) -> Hits:
+    scorer, corpus, probability = query.scorer, query.scorer.corpus, query.probability
+    order = Candidates(found.ids, ranking).order(corpus.enough_for(top))
+    places = corpus.hits(found.ids[order], scorer.find_span, chosen, query.feedback.taken)
+    picked = list(islice(places, top))
+    order, hits = order[[rank for rank, _ in picked]], Hits()
+    chances = [None] * len(order)
+    if probability is not None:
+        own = probability(found.scores[order]).clip(max=_NOT_QUITE_SURE)
+        lowest, chances = float(found.scores[order].min(initial=math.inf)), own.tolist()
+        hits.expected = float(own.sum()) + probability.expected_below(lowest, corpus.room(chosen))
+    for (_, place), score, chance in zip(picked, ranking[order].tolist(), chances, strict=True):
+        assert place.row is not None
+        hits.append(Hit(place.path, place.start, place.end, score, place.row, chance))
+    return hits
+
+
+def _right_marks(query: Query, chosen: Selection, best: float) -> list[Hit]:
+    """They get the best score, so that the scores stay in order."""
+    cache, hits = query.scorer.corpus.cache, []
+    marks = [mark for mark in query.feedback.marks if mark.is_right]
+    keys = cache.keyed.keys
+    is_chosen = np.isin(keys[[mark.row for mark in marks]], keys[chosen.rows[chosen.rows >= 0]])
+    for mark in (mark for mark, kept in zip(marks, is_chosen, strict=True) if kept):
+        path, start, end, _ = row_location(cache, mark.row)
+        if cache.timeline is not None:
+            start, end = (None if math.isnan(time) else time for time in (mark.start, mark.end))
+        hits.append(Hit(path, start, end, best, mark.row, 1.0))
+    return hits
