@@ -87,7 +87,7 @@ def train(cli):
     def run(command):
         program, *words = shlex.split(command)
         assert program == "dhd"
-        return cli(*words, "--set", "epochs=8", "--device", "cpu")
+        return cli(*words, "--set", "epochs=8")
 
     return run
 

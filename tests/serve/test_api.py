@@ -118,7 +118,7 @@ def test_bad_requests_get_a_4xx_that_names_the_cause(client):
         "/api/predict?row=0&feasibility=pairs.txt": (422, "compcos"),
         "/api/predict?where=split=train&top=1000": (400, "over the limit"),
         "/api/predict?timeline=true": (400, "not a timeline"),
-        "/api/predict?row=0&model=retrained": (404, "dhd train"),
+        "/api/predict?row=0&model=retrained": (404, "Train"),
         "/api/nothing": (404, "/api"),
         "/page/videos/4/scores": (400, "empty"),
         "/media/-1/file": (404, "no row"),

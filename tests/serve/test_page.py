@@ -54,7 +54,7 @@ def test_searching(page, client):
     page.goto(client.url + "api")
     page.locator("#predict-row").fill("9")
     page.keyboard.press("Enter")
-    expect(page.locator("pre").last).to_contain_text('"predictions"')
+    expect(page.locator("form:has(#predict-row) pre")).to_contain_text('"predictions"')
 
 
 def test_watching(page, client):
@@ -156,7 +156,7 @@ def test_labelling_training_and_a_restart(page, timeline, file, train):
 
         page.get_by_role("link", name="Labels").click()
         expect(page.locator(".status")).to_contain_text("ready")
-        train(page.locator(".command").inner_text())
+        train(page.locator(".command").text_content())
         page.get_by_role("link", name="Search with it").click()
         page.get_by_label("Sentence").fill("peeling lemons")
         page.keyboard.press("Enter")

@@ -95,7 +95,7 @@ class LabelFile:
                 with ExitStack() as held:
                     with suppress(DhdError):  # in a folder that is only to be read
                         if self._history.path.exists():
-                            held.enter_context(_locked(self._target))
+                            held.enter_context(locked(self._target))
                     self._read()
             yield self._state[0]
 
@@ -109,6 +109,13 @@ class LabelFile:
                     there = [entry] if entry else labelled.at(saved)
                     found.append(Lost(saved, next((e.label for e in there if e.label.pair), None)))
             return found
+
+    def create(self) -> None:
+        """Write the labels that it stands for, if there are any and the file is not there."""
+        if not self._target.exists():
+            with self._saving() as labelled:
+                if labelled.by_id and not self._target.exists():
+                    self._write([])
 
     def save(self, changes: Sequence[Change]) -> Saved:
         """Make all changes or none."""
@@ -155,7 +162,7 @@ class LabelFile:
 
     @contextmanager
     def _saving(self) -> Iterator[LabelledTable]:
-        with self._lock, _locked(self._target):
+        with self._lock, locked(self._target):
             is_known = isinstance(self._parsed, tuple) and self._version == self.version()
             # A file's time of change can miss an edit, which matters before replacing it.
             if not (is_known and (self._state[1].can_be_patched() or self._is_unchanged())):
@@ -268,13 +275,13 @@ def _stamp(file: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def _locked(file: Path) -> ExitStack:
+def locked(file: Path) -> ExitStack:
     held = ExitStack()
     try:
         held.enter_context(file_lock(file.with_name(f".{file.name}.lock"), wait=True))
     except OSError as error:
         raise DhdError(
-            f"Labels cannot be saved in {file.parent} ({error.strerror}). "
+            f"Nothing can be saved in {file.parent} ({error.strerror}). "
             "Give --labels a file in a folder that you can write to."
         ) from error
     return held

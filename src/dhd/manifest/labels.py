@@ -211,6 +211,11 @@ class LabelledTable:
         columns[PAIR_LISTS] = [next(filter(str.strip, self.table.columns.get(PAIR_LISTS, ())), "")]
         rows_of(Table(self.table.source, columns, [len(self.table.grid) + 1]))
 
+    def place_cells(self, label: Label) -> dict[str, str]:
+        """By column, its path and times as this table writes them."""
+        times = zip(self.table.time_columns, map(self._time, label[1:3]), strict=True)
+        return {"path": _path_cell(label.path, self._folder), **dict(times)}
+
     def other_cells(self, entry: Entry) -> dict[str, str]:
         """What the row holds beside its label, such as notes."""
         cells, own = entry.cells, self._column_of.values()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 
+from dhd.base.checkpoints import checkpoint
 from dhd.base.errors import DhdError
 from dhd.base.files import WriteError, refuse_overwrite, write_text
 from dhd.base.progress import log, progress
@@ -34,7 +35,7 @@ def export_hits(folder: Path, cache: FeatureCache, hits: Sequence[Hit]) -> None:
             start, end = (math.nan if time is None else time for time in (hit.start, hit.end))
             try:
                 cache.check_media(hit.row)
-                export_clip(hit.path, start, end, output)
+                export_clip(hit.path, start, end, output, heartbeat=checkpoint)
             except WriteError:
                 raise
             except (DhdError, OSError, av.FFmpegError) as error:

@@ -61,4 +61,5 @@ def hit_table(cache: FeatureCache, found: Mapping[str, Sequence[Hit]]) -> Iterat
                 )
                 cells = [shared.pop() if len(shared) == 1 else "" for shared in values]
             chance = None if hit.probability is None else round(hit.probability, 4)
-            yield [hit.path, hit.start, hit.end, chance, float(f"{hit.score:.6g}"), query, *cells]
+            score = None if math.isnan(hit.score) else float(f"{hit.score:.6g}")
+            yield [hit.path, hit.start, hit.end, chance, score, query, *cells]

@@ -6,16 +6,19 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from dhd.base.errors import DhdError
+from dhd.manifest.mark_file import Verdict
 from dhd.predict.results import Prediction, predictions_json
 from dhd.search.filters import ClipTable
 from dhd.search.inputs import row_location
 from dhd.search.request import parse_filter
 from dhd.search.results import Hit, Place
-from dhd.serve.parameters import PredictQuery, SearchQuery
+from dhd.serve.labelling import place_of
+from dhd.serve.parameters import NewMarks, PredictQuery, SearchQuery
 from dhd.serve.replies import reply
 from dhd.serve.workspace import Workspace
 
-_REPEATABLE = ("where", "row", "add-condition", "add-object")
+_REPEATABLE = {"where", "row", "add-condition", "add-object", "like-row", "without"}
+_REPEATABLE |= {"picture", "not-picture"}
 # Longer jobs are for the command line.
 _MOST_PREDICTIONS, _MOST_STEPS = 100_000, 100_000
 
@@ -29,6 +32,17 @@ class Answer:
     end: float | None
     row: int
     predictions: list[Prediction]
+
+
+@dataclass
+class Marked:
+    """A hit, and whether it is right."""
+
+    path: str
+    start: float | None
+    end: float | None
+    row: int
+    relevant: bool | None
 
 
 @dataclass
@@ -62,11 +76,30 @@ def api_routes(work: Workspace) -> APIRouter:
         """Name the pairs of cached rows, or list what happens when in a timeline."""
         return reply(await work.lanes.predictions.run(request, find_pairs, work, query))
 
+    @router.get("/marks", response_model=list[Marked], operation_id="marks")
+    async def marks(request: Request, query: Annotated[SearchQuery, Query()]) -> Response:
+        """List the marks that are saved for a query's words or, without any, for its examples."""
+        found = await work.lanes.searches.run(request, work.marks.of, work.footage, query.request())
+        return reply([place._asdict() | {"relevant": right} for place, right in found.items()])
+
+    @router.post("/marks", response_model=list[Marked], operation_id="mark")
+    async def mark(query: Annotated[SearchQuery, Query()], body: NewMarks) -> Response:
+        """Mark a query's hits as right or wrong. The reply has what each one was before."""
+        return reply(await work.lanes.labels.run(None, mark_hits, work, query, body))
+
     return router
 
 
 def find_hits(work: Workspace, query: SearchQuery) -> list[Hit]:
-    return work.engine(query.model).search(query.request())
+    return work.engine(query.model).search(work.request(query))
+
+
+def mark_hits(work: Workspace, query: SearchQuery, body: NewMarks) -> list[dict[str, Any]]:
+    footage = work.footage
+    places = [place_of(footage, mark) for mark in body.marks]
+    verdicts = [Verdict(*p[:3], mark.relevant) for p, mark in zip(places, body.marks, strict=True)]
+    before = work.marks.save(footage, work.request(query), verdicts)
+    return [place._asdict() | {"relevant": old} for place, old in zip(places, before, strict=True)]
 
 
 def find_pairs(work: Workspace, query: PredictQuery) -> list[dict[str, Any]]:

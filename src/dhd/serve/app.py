@@ -62,4 +62,10 @@ def create_server(work: Workspace, access: Access, listener: socket.socket) -> u
         proxy_headers=False,
         timeout_graceful_shutdown=2,
     )
-    return uvicorn.Server(config)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().shutdown(sockets)
+            work.close()
+
+    return Server(config)

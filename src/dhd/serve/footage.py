@@ -53,6 +53,13 @@ class Footage:
             raise ConflictError("The cache's rows have changed. Reload the page.")
         return self.cache.rows.path[row]
 
+    def media_path(self, row: int, key: str | None) -> str:
+        """It refuses a file that was replaced, which would show other footage than was found."""
+        path = self.path(row, key)
+        if self.cache.has_changed(row):
+            self.cache.check_media(row)
+        return path
+
     def names(self, path: str, row: int | None) -> dict[str, Any]:
         """What the page knows a row by: a caption, and a key that tells if it is still that row."""
         return {"name": self.caption(path), "key": None if row is None else self._key(row)}

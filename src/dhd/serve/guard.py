@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dhd.serve.replies import html, refusal
 
 _MOST_ADDRESS_BYTES, _MOST_BODY_BYTES = 32 << 10, 1 << 20
+_MOST_PICTURE_BYTES = 64 << 20
 _PUBLIC = ("/static/page.css", "/static/logo.svg")  # for the form that asks for the token
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src 'self' blob:; base-uri 'none'; "
@@ -106,8 +107,9 @@ def _check_size(request: Request) -> Response | None:
         return refusal(414, f"The address is over {_MOST_ADDRESS_BYTES:,} bytes. Ask for less.")
     if "transfer-encoding" in request.headers:
         return refusal(411, "Give the body's size in a Content-Length header.")
-    if int(request.headers.get("content-length", 0)) > _MOST_BODY_BYTES:
-        return refusal(413, f"The body is over {_MOST_BODY_BYTES:,} bytes. Send less at a time.")
+    most = _MOST_PICTURE_BYTES if request.scope["path"] == "/page/pictures" else _MOST_BODY_BYTES
+    if int(request.headers.get("content-length", 0)) > most:
+        return refusal(413, f"The body is over {most:,} bytes. Send less at a time.")
     return None
 
 

@@ -14,7 +14,6 @@ from dhd.search.results import Place
 from dhd.search.words.checks import clean_word
 from dhd.serve.footage import Footage
 from dhd.serve.parameters import Edit, Removal, Span
-from dhd.train.data import TrainingData
 
 Json = dict[str, Any]
 
@@ -121,20 +120,6 @@ def undo(footage: Footage, name: str) -> Json:
 
 def restore(footage: Footage, ids: list[str]) -> Json:
     return _done(footage, footage.labels.restore(set(ids)))
-
-
-def training_problem(footage: Footage) -> str | None:
-    """Why `dhd train` would refuse the file as it is."""
-    try:
-        if not footage.labels.path.exists():
-            return "Label a clip first: the file is made with the first label."
-        with footage.labels.reading() as labelled:
-            if labelled.tally.train_rows < 2:
-                return "Training needs at least two labelled rows whose split is train."
-        TrainingData(footage.cache, footage.labels.path)
-    except DhdError as error:
-        return str(error)
-    return None
 
 
 def _change(footage: Footage, edit: Edit) -> Change:

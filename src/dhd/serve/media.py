@@ -35,7 +35,7 @@ def media_routes(work: Workspace) -> APIRouter:
     lanes = work.lanes
 
     async def path_of(row: int, key: str | None = None) -> str:
-        return work.footage.path(row, key)
+        return await lanes.probes.run(None, work.footage.media_path, row, key)
 
     Media = Annotated[str, Depends(path_of)]
 
@@ -52,8 +52,7 @@ def media_routes(work: Workspace) -> APIRouter:
         large: bool = False,
     ) -> Response:
         height = _PICTURE_HEIGHT if large else _THUMBNAIL_HEIGHT
-        jpeg = await lanes.pictures.run(request, _picture, path, start, end, height)
-        return Response(jpeg, headers=_KEEP, media_type="image/jpeg")
+        return await lanes.pictures.run(request, picture_of, path, start, end, height)
 
     @router.get("/file")
     async def file(request: Request, path: Media) -> Response:
@@ -102,9 +101,12 @@ def _media_type(path: str) -> str:
     return media_type
 
 
-def _picture(path: str, start: float | None, end: float | None, height: int) -> bytes:
+def picture_of(
+    path: str, start: float | None = None, end: float | None = None, height: int = _THUMBNAIL_HEIGHT
+) -> Response:
     with _reading(path) as version:
-        return _jpeg(path, version, *_times(path, start, end), height)
+        jpeg = _jpeg(path, version, *_times(path, start, end), height)
+    return Response(jpeg, headers=_KEEP, media_type="image/jpeg")
 
 
 def _span(path: str, start: float, end: float) -> bytes:

@@ -1,24 +1,28 @@
 """The routes that only the page uses."""
 
+import shlex
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from dhd.serve import labelling, views
-from dhd.serve.api import refuse_repeats
+from dhd.serve import downloads, labelling, views
+from dhd.serve.api import mark_hits, refuse_repeats
+from dhd.serve.media import picture_of
 from dhd.serve.parameters import (
+    Download,
     Edits,
     LostLabels,
+    ModelName,
+    NewMarks,
     PageQuery,
     Removals,
-    SearchQuery,
     Seconds,
     Span,
     Spans,
     Undo,
 )
 from dhd.serve.replies import reply
-from dhd.serve.workspace import ModelName, Workspace
+from dhd.serve.workspace import Workspace
 
 
 def page_routes(work: Workspace) -> APIRouter:
@@ -50,9 +54,7 @@ def page_routes(work: Workspace) -> APIRouter:
         return reply(await lanes.searches.run(request, views.video, work, row))
 
     @router.get("/videos/{row}/scores")
-    async def scores(
-        request: Request, row: int, query: Annotated[SearchQuery, Query()]
-    ) -> Response:
+    async def scores(request: Request, row: int, query: Annotated[PageQuery, Query()]) -> Response:
         return reply(await lanes.scores.run(request, views.scores, work, row, query))
 
     @router.get("/videos/{row}/events")
@@ -85,7 +87,38 @@ def page_routes(work: Workspace) -> APIRouter:
     @router.get("/labels")
     async def labels(request: Request, top: Annotated[int, Query(ge=1)] = 100) -> Response:
         found = await lanes.labels.run(request, labelling.listing, work.footage, top)
-        return reply(found | {"commands": work.commands()})
+        commands = await lanes.labels.run(request, work.commands)
+        marks = await lanes.labels.run(request, work.marks.count)
+        return reply(
+            found | {"commands": [shlex.join(["dhd", *c]) for c in commands], "marks": marks}
+        )
+
+    @router.get("/labels/file")
+    async def labels_file(request: Request) -> Response:
+        return await lanes.labels.run(request, downloads.portable_copy, work.labels_path)
+
+    @router.get("/marks/file")
+    async def marks_file(request: Request) -> Response:
+        return await lanes.labels.run(request, downloads.portable_copy, work.marks.file)
+
+    @router.post("/marks")
+    async def mark(query: Annotated[PageQuery, Query()], body: NewMarks) -> Response:
+        return reply(await lanes.labels.run(None, mark_hits, work, query, body))
+
+    @router.post("/download")
+    async def download(
+        request: Request, query: Annotated[PageQuery, Query()], body: Download
+    ) -> Response:
+        hits = await lanes.searches.run(request, downloads.chosen_hits, work, query, body)
+        return await lanes.conversions.run(request, downloads.hits_file, work, query, body, hits)
+
+    @router.post("/pictures")
+    async def add_picture(request: Request) -> Response:
+        return reply(await lanes.probes.run(None, work.pictures.add, await request.body()))
+
+    @router.get("/pictures/{name}")
+    async def picture(request: Request, name: str) -> Response:
+        return await lanes.pictures.run(request, picture_of, work.pictures.path(name))
 
     @router.post("/labels")
     async def save(body: Edits) -> Response:
@@ -110,7 +143,15 @@ def page_routes(work: Workspace) -> APIRouter:
 
     @router.get("/training")
     async def training(request: Request) -> Response:
-        problem = await lanes.checks.run(request, labelling.training_problem, work.footage)
+        problem = await lanes.checks.run(request, views.training_problem, work)
         return reply({"problem": problem})
+
+    @router.post("/training")
+    async def train() -> Response:
+        return reply(await lanes.labels.run(None, work.train))
+
+    @router.post("/training/cancel")
+    async def cancel_training() -> Response:
+        return reply(await lanes.labels.run(None, work.cancel_training))
 
     return router

@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from dhd.manifest.times import parse_seconds
 from dhd.search.request import SearchRequest, parse_filter
 from dhd.search.words.checks import MAX_CHARACTERS
-from dhd.serve.workspace import ModelName
+
+ModelName = Literal["given", "retrained"]
 
 MOST_HITS = 1000
 MOST_ROWS = 1000
@@ -60,8 +61,12 @@ class _Search(Strict):
     """The flags of `dhd search`."""
 
     model: Model = None
+    with_marks: bool = Field(
+        False, alias="marks", description="Learn from the query's saved marks, and leave them out."
+    )
 
     def request(self) -> SearchRequest:
+        """Without the marks, which `Workspace.request` adds."""
         options = self.model_dump(include={field.name for field in fields(SearchRequest)})
         options["where"] = parse_filter(options["where"])
         return SearchRequest(**options)
@@ -83,12 +88,14 @@ def _parameters() -> Iterator[tuple[str, Any]]:
     """The request's fields, except those that would let a client name a file."""
     for field in fields(SearchRequest):
         if (kind := field.metadata["kind"]) != "FILE":
-            default, alias = (
-                [] if _TYPES[kind] is Where else field.default,
-                field.name.replace("_", "-"),
+            type_, alias = _TYPES[kind], field.name.replace("_", "-")
+            if field.metadata["repeats"]:
+                type_ = Annotated[list[type_], Field(max_length=100)]  # type: ignore[valid-type]
+            default = [] if field.metadata["repeats"] or type_ is Where else field.default
+            yield (
+                field.name,
+                (type_, Field(default, alias=alias, description=field.metadata["help"])),
             )
-            settings = Field(default, alias=alias, description=field.metadata["help"])
-            yield field.name, (_TYPES[kind], settings)
 
 
 if TYPE_CHECKING:
@@ -127,7 +134,12 @@ class PredictQuery(Strict):
 class PageQuery(SearchQuery):
     """A search or, with nothing to look for, a page of the footage."""
 
+    with_marks: bool = Field(True, alias="marks")
     skip: Row = 0
+    marked: Literal["right", "wrong"] | None = None
+    """List the query's marks in place of its hits."""
+    picture: list[Word] = Field([], max_length=100)
+    not_picture: list[Word] = Field([], alias="not-picture", max_length=100)
 
 
 class Span(Strict):
@@ -137,6 +149,32 @@ class Span(Strict):
     key: Word | None = None
     start: Seconds | None = None
     end: Seconds | None = None
+
+
+class Mark(Span):
+    """A hit's row, start and end, and whether it is right. Null takes its mark back."""
+
+    relevant: bool | None
+
+
+class NewMarks(Strict):
+    """Marks to save together."""
+
+    marks: list[Mark] = Field(min_length=1, max_length=MOST_ROWS)
+
+
+class ShownHit(Span):
+    """A hit as the page has it."""
+
+    score: float | None = None
+    probability: float | None = None
+
+
+class Download(Strict):
+    """Some hits, or those that are marked right, or all that are probably right."""
+
+    hits: list[ShownHit] | Literal["right", "probable"]
+    form: Literal["table", "clips"]
 
 
 class Edit(Span):

@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.api.run import Run
+from dhd.base.errors import DhdError
 from dhd.manifest.labels import OWN_COLUMNS
 from dhd.media.playback import media_kind
 from dhd.predict.results import Prediction, predictions_json
 from dhd.search.inputs import row_location, segments_of
 from dhd.search.query import query_options
+from dhd.search.request import several
 from dhd.search.results import Place
 from dhd.serve.footage import Footage
 from dhd.serve.labelling import place_of
-from dhd.serve.parameters import PageQuery, SearchQuery, Span
-from dhd.serve.workspace import ModelName, Workspace
+from dhd.serve.parameters import ModelName, PageQuery, Span
+from dhd.serve.workspace import Workspace
+from dhd.train.data import TrainingData
 
 _MOST_CLIPS_OF_A_VIDEO, _MOST_VALUES, _MOST_CHARACTERS = 2000, 2000, 500
 
@@ -26,8 +29,10 @@ Json = dict[str, Any]
 
 def state(work: Workspace) -> Json:
     """What the page asks for every few seconds, to notice new runs and clips."""
+    job = work.job and work.job.progress()  # first, so that a finished one's run is loaded below
     work.refresh()
     footage, cache = work.footage, work.footage.cache
+    files = [work.labels_path, *([] if cache.timeline is None else [work.marks.file])]
     models = [
         {"id": name, "name": model.home.name, "head": model.head_name, "run": model.weights_digest}
         if model is not None
@@ -39,12 +44,29 @@ def state(work: Workspace) -> Json:
         "version": footage.version,
         "timeline": cache.timeline is not None,
         "aligned": cache.identity.aligned,
+        "takes_pictures": bool(cache.identity.encoder),
         "clips": footage.clips.select().count,
         "models": models,
         "training": work.retrained.is_training,
         "run_problem": work.retrained.problem,
-        "run_is_behind": work.retrained.predates(work.labels_path),
+        "run_is_behind": any(map(work.retrained.predates, files)),
+        "job": job,
     }
+
+
+def training_problem(work: Workspace) -> str | None:
+    """Why `dhd train` would refuse the labels and marks as they are."""
+    try:
+        files = work.training_files()
+        if "marks" not in files and not work.labels_path.exists():
+            return "Label a clip first: the file is made with the first label."
+        with work.footage.labels.reading() as labelled:
+            if labelled.tally.train_rows < 2 and "marks" not in files:
+                return "Training needs at least two labelled rows whose split is train."
+        TrainingData(work.footage.cache, files.get("manifest"), marks=files.get("marks"))
+    except DhdError as error:
+        return str(error)
+    return None
 
 
 def words(work: Workspace, model_name: ModelName | None) -> Json:
@@ -69,23 +91,31 @@ def values(work: Workspace, column: str) -> Json:
 
 
 def results(work: Workspace, query: PageQuery) -> Json:
-    engine, request, footage = work.engine(query.model), query.request(), work.footage
+    engine, request, footage = work.engine(query.model), work.request(query), work.footage
     model, cache = engine.run, footage.cache
-    found: Json = {"reading": None}
     chosen = engine.clips.select(request.where)
+    marks = {} if request.marks is None else work.marks.of(footage, request)
+    right = sum(marks.values())
+    found: Json = {"reading": None, "right": right, "wrong": len(marks) - right}
     if is_browsing := not query_options(request):
         found["total"] = len(rows := np.sort(chosen.rows[chosen.rows >= 0]))
         places = [_whole(footage, row) for row in rows[query.skip :][: request.top].tolist()]
         hits = [place._asdict() for place in places]
+    elif query.marked:
+        is_right = query.marked == "right"
+        places = [place for place in reversed(marks) if marks[place] == is_right]
+        found["total"], places = len(places), places[query.skip :][: request.top]
+        hits = [place._asdict() | {"relevant": is_right} for place in places]
     else:
         scorer = engine.scorer(request)
-        hits = [asdict(hit) for hit in engine.find(scorer, chosen, request.top, request.exact)]
+        ranked = engine.find(scorer, chosen, request.top, request.exact)
+        hits = [asdict(hit) for hit in ranked]
         places = [Place(*(hit[name] for name in Place._fields)) for hit in hits]
-        found["reading"] = scorer.reading()
-        if isinstance(request.like_row, int):
-            span = Span(row=request.like_row, start=request.start, end=request.end)
-            example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
-            found["example"] = example._asdict() | _details(footage, example)
+        found |= {"reading": scorer.reading(), "expected": ranked.expected}
+    for row in several(request.like_row)[:1]:
+        span = Span(row=row, start=request.start, end=request.end)
+        example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
+        found["example"] = example._asdict() | _details(footage, example)
     suggestions: list[Json | None] = [None] * len(hits)
     if isinstance(model, Run) and hits and not (is_browsing and cache.timeline is not None):
         suggestions = [*_suggestions(model, footage, places, found["reading"] or {})]
@@ -108,9 +138,9 @@ def video(work: Workspace, row: int) -> Json:
     return found | {"clips": [], "seconds": None if np.isnan(seconds) else seconds}
 
 
-def scores(work: Workspace, row: int, query: SearchQuery) -> list[Any]:
+def scores(work: Workspace, row: int, query: PageQuery) -> list[Any]:
     engine = work.engine(query.model)
-    scorer, rows = engine.scorer(query.request()), _rows_of_video(work.footage, row)
+    scorer, rows = engine.scorer(work.request(query)), _rows_of_video(work.footage, row)
     points = engine.scores_along(scorer, rows) if len(rows) else []
     return [(place.start, place.end, score) for place, score in points]
 

@@ -1,14 +1,13 @@
 """The footage, the models and the labels that one server holds, and the threads that use them."""
 
 import copy
-import shlex
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Literal
 
 from dhd.api.run import Run
 from dhd.base.device import choose_device
@@ -18,14 +17,17 @@ from dhd.base.recent import Recent
 from dhd.base.relocatable_path import find_place
 from dhd.cache.layout import HEADER, last_change
 from dhd.cache.reader import FeatureCache
+from dhd.manifest.label_file import ConflictError
 from dhd.manifest.read_write import STORED_MANIFEST
 from dhd.runs.folder import DESCRIPTION, RunFolder, check_free
 from dhd.search.engine import Engine
 from dhd.search.request import SearchRequest
 from dhd.serve.footage import Footage, NotFoundError
+from dhd.serve.job import Job
 from dhd.serve.lanes import Lanes
-
-ModelName = Literal["given", "retrained"]
+from dhd.serve.marking import Marks
+from dhd.serve.parameters import ModelName, PageQuery, SearchQuery
+from dhd.serve.pictures import Pictures
 
 _DEFAULT_HEAD = "dhd-plus"
 _CLIPS_WORTH_AN_INDEX = 10_000
@@ -105,6 +107,8 @@ class Workspace:
         if self.labels_path.name == STORED_MANIFEST:
             raise DhdError(f"{labels} is a run's own file. Copy it, and give the copy to --labels.")
         self.footage = Footage(opened, self.labels_path)
+        self.marks, self.pictures = Marks(self.labels_path), Pictures()
+        self.job: Job | None = None
         self._source_version = file_version(source / DESCRIPTION)
         self.retrained = WatchedRun(self._free_run_folder(), self._load_retrained)
         self.refresh()
@@ -135,7 +139,7 @@ class Workspace:
         models = self.available()
         if name is not None and name not in models:
             raise NotFoundError(
-                f"No run is trained on {self.labels_path} yet. Run: {self.commands()[0]}"
+                f"No run is trained on {self.labels_path} yet. Press Train on the Labels page."
             )
         run = models[name or next(iter(models))]
         return run and self._own.runs.get(run, lambda: _another(run))
@@ -149,6 +153,18 @@ class Workspace:
         )
         return self._own.engines.get((run, view), lambda: Engine(view, device, run))
 
+    def request(self, query: SearchQuery) -> SearchRequest:
+        """With the page's pictures, and the saved marks if the query asks for them."""
+        request = query.request()
+        if isinstance(query, PageQuery):
+            like, unlike = (
+                list(map(self.pictures.path, n)) for n in (query.picture, query.not_picture)
+            )
+            request = replace(request, like=like, unlike=unlike)
+        if query.with_marks and (request.words.strip() or request.examples):
+            return self.marks.applied(self.footage, request)
+        return request
+
     def run(self, name: ModelName | None) -> Run:
         if (model := self.model(name)) is None:
             raise DhdError(
@@ -161,17 +177,42 @@ class Workspace:
         """Whether the footage is what `run` takes when it is given no other cache."""
         return self._given is not None and run.head is self._given.head and self.other is None
 
-    def commands(self) -> list[str]:
-        """What trains on the labels. Paths are absolute, so that it runs in any folder."""
+    def training_files(self) -> dict[str, Path]:
+        """By `fit`'s keyword. Only a timeline can be trained on marks."""
+        cache, files = self.footage.cache, {}
+        if cache.timeline is not None and self.marks.count():
+            files["marks"] = self.marks.file.resolve()
+        with self.footage.labels.reading() as labelled:
+            has_labels = bool(labelled.by_id) or any(cache.rows.condition)
+        return ({"manifest": self.labels_path.resolve()} if has_labels or not files else {}) | files
+
+    def commands(self) -> list[list[str]]:
+        """dhd's arguments to train on the labels and marks. They run in any folder."""
         cache, output = self.cache_path, self.retrained.path
         head = _DEFAULT_HEAD if self._given is None else self._head or self._given.head_name
         head = _DEFAULT_HEAD if head == "zero-shot" else head  # which would learn nothing
-        manifest = ("--manifest", self.labels_path.resolve())
-        commands = [["train", cache, *manifest, "-o", output, "--head", head, "--overwrite"]]
+        files = [
+            word for name, file in self.training_files().items() for word in (f"--{name}", file)
+        ]
+        commands = [["train", cache, *files, "-o", output, "--head", head, "--overwrite"]]
         timeline = self.footage.cache.timeline
         if (len(self.footage.cache) if timeline is None else len(timeline)) > _CLIPS_WORTH_AN_INDEX:
             commands.append(["index", output, *(["--head", head] if ":" in head else [])])
-        return [shlex.join(["dhd", *map(str, command)]) for command in commands]
+        device = ["--device", self._device] if self._device else []
+        return [list(map(str, command + device)) for command in commands]
+
+    def train(self) -> None:
+        if self.job is not None and self.job.state == "running":
+            raise ConflictError("Training is under way already.")
+        self.job = Job(self.commands())
+
+    def cancel_training(self) -> None:
+        if self.job is not None:
+            self.job.cancel()
+
+    def close(self) -> None:
+        self.cancel_training()
+        self.pictures.close()
 
     def warm_up(self) -> None:
         """Pay now for the index, the dictionary or the text encoder that a first search needs."""
@@ -213,6 +254,15 @@ class Workspace:
                 check_free(path, "run")
                 if not (folder := RunFolder(path)).exists():
                     break
-                if (place := folder.describe()["manifest"]) and find_place(place, path) == labels:
+                if self._is_trained_here(folder):
                     break
         return path
+
+    def _is_trained_here(self, folder: RunFolder) -> bool:
+        """A run that was given marks has its own copy of the labels."""
+        stored = folder.describe()
+        manifest, cache = (
+            stored[n] and find_place(stored[n], folder.path) for n in ("manifest", "cache")
+        )
+        has_marks = manifest == folder.path / STORED_MANIFEST and self.marks.file.exists()
+        return manifest == self.labels_path.resolve() or (has_marks and cache == self.cache_path)

@@ -2,10 +2,12 @@
 
 import { fill, h, iconButton, isTyping, scoreText, spanText } from "./dom.js";
 import { acceptButton, LabelForm, labelLine, removeButton } from "./labels.js";
+import { chanceText, markButtons } from "./marks.js";
 import { Player } from "./player.js";
+import { isChosen, toggleChosen } from "./results.js";
 import { remove, save, Target } from "./saves.js";
 import { isSamePair, isSameSpan } from "./spans.js";
-import { emit, go, likeAddress, note, videoAddress } from "./state.js";
+import { emit, go, hasQuestion, likeAddress, note, videoAddress } from "./state.js";
 import { thumbnail } from "./thumbnail.js";
 
 const HOVER_MILLISECONDS = 200;
@@ -18,7 +20,13 @@ export function stopPlaying() {
   playing = null;
 }
 
-/** @typedef {{suggestion(hit: Hit): Pair | null, remember(pair: Pair): void}} Grid */
+/**
+ * @typedef {object} Grid
+ * @property {(hit: Hit) => Pair | null} suggestion
+ * @property {(pair: Pair) => void} remember
+ * @property {(card: Card, relevant: boolean | null) => void} mark
+ * @property {() => void} onchoose
+ */
 
 export class Card {
   /** @type {Label | undefined} The label of nearly the same span. It is shown, and left alone. */
@@ -29,6 +37,13 @@ export class Card {
   #drawn = "";
   #line = h(".line");
   #rest = h(".rest");
+  #scores = h("span.corner.scores");
+  #choice = h("input.choice", {
+    type: "checkbox",
+    tabIndex: -1,
+    title: "Choose (S)",
+    "aria-label": "Choose",
+  });
 
   /** @param {Hit} hit @param {number} rank from 1 @param {Grid} grid */
   constructor(hit, rank, grid) {
@@ -42,11 +57,12 @@ export class Card {
       "article.card",
       { tabIndex: 0 },
       this.picture,
+      this.#choice,
       h(".body", this.#line, this.#rest),
     );
     const corner = spanText(hit) || { frames: "frames", video: "whole video" }[hit.kind];
-    if (hit.score != null)
-      this.picture.append(h("span.corner.score", { title: "Score" }, scoreText(hit.score)));
+    this.picture.append(this.#scores);
+    this.#choice.onchange = () => this.choose();
     if (corner) this.picture.append(h("span.corner.time", corner));
     this.#followPointer();
   }
@@ -65,6 +81,11 @@ export class Card {
     this.picture.onclick = () => {
       this.picture.href = this.#address();
     };
+  }
+
+  /** Whether it must stay where it is when the hits are ranked again. */
+  get isInUse() {
+    return Boolean(this.#form || this.#saves || this.element.matches(":hover"));
   }
 
   get suggestion() {
@@ -87,7 +108,14 @@ export class Card {
       target: { label },
     } = this;
     const shown = label ?? this.#near;
-    const state = JSON.stringify([shown, suggestion, this.#saves > 0, Boolean(this.#form)]);
+    this.#drawRanking();
+    const state = JSON.stringify([
+      shown,
+      suggestion,
+      hit.relevant,
+      this.#saves > 0,
+      Boolean(this.#form),
+    ]);
     if (state === this.#drawn) return;
     this.#drawn = state;
     const hadFocus = this.element.contains(document.activeElement);
@@ -106,7 +134,12 @@ export class Card {
     if (!this.#form) {
       fill(
         this.#rest,
-        h(".file", { title: [hit.path, `row ${hit.row}`, ...columns].join("\n") }, hit.name),
+        h(
+          ".line",
+          h(".file", { title: [hit.path, `row ${hit.row}`, ...columns].join("\n") }, hit.name),
+          h("span.gap"),
+          hasQuestion() && markButtons(hit, (relevant) => this.grid.mark(this, relevant)),
+        ),
         h(
           ".actions",
           !this.#isCovered && acceptButton(label, suggestion, () => this.accept()),
@@ -119,6 +152,26 @@ export class Card {
     }
     if (hadFocus && !this.element.contains(document.activeElement))
       this.element.focus({ preventScroll: true });
+  }
+
+  #drawRanking() {
+    const { score, probability, relevant } = this.hit;
+    fill(
+      this.#scores,
+      probability != null &&
+        relevant == null &&
+        h("strong.chance", { title: "The chance that it is right" }, chanceText(probability)),
+      score != null && h("span.score", { title: "Score" }, scoreText(score)),
+    );
+    this.element.dataset.mark = relevant == null ? "" : relevant ? "right" : "wrong";
+    this.#choice.checked = isChosen(this.hit);
+  }
+
+  choose() {
+    toggleChosen(this.hit);
+    this.element.focus({ preventScroll: true });
+    this.draw();
+    this.grid.onchoose();
   }
 
   /** Whether accepting would label the same moment twice. */

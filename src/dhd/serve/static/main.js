@@ -1,6 +1,7 @@
 // Shows the view that the address names, and the header. It hands out clicks on links, and keys.
 
 import { $, counted, fill, h, isTyping, toast } from "./dom.js";
+import "./drop.js";
 import { focusQuery } from "./query.js";
 import * as labels from "./saved.js";
 import { keepUndos, undo } from "./saves.js";
@@ -49,7 +50,7 @@ function renewLinks() {
 }
 
 function showHeader() {
-  const state = JSON.stringify([server, trouble, param("model")]);
+  const state = JSON.stringify([{ ...server, job: null }, trouble, param("model")]);
   if (state === drawn) return;
   drawn = state;
   const { count, lost, problem } = server?.labels ?? {};

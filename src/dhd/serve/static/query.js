@@ -1,24 +1,13 @@
 // The search view's top: the query's fields, how it was read, and the filters.
 
 import { completion, focusField } from "./complete.js";
-import { $, counted, fill, h, icon, iconButton, spanText } from "./dom.js";
+import { $, counted, fill, h, icon, iconButton, spanText, toast } from "./dom.js";
 import { forgetResults } from "./results.js";
-import { get } from "./server.js";
-import {
-  address,
-  go,
-  hasQuestion,
-  model,
-  param,
-  params,
-  QUESTION,
-  SEARCH,
-  server,
-  words,
-} from "./state.js";
+import { get, messageOf, request } from "./server.js";
+import { address, go, hasQuestion, model, param, params, SEARCH, server, words } from "./state.js";
 import { thumbnail } from "./thumbnail.js";
 
-const KEPT = ["where", "length", "model", "speed"];
+const KEPT = ["where", "length", "model", "speed", "without", "picture", "not-picture"];
 /** @type {Kind[]} */
 const KINDS = ["condition", "object"];
 
@@ -71,8 +60,9 @@ export const focusQuery = () => focusField(inputs.text.hidden ? inputs.condition
 export function showQuery() {
   showAbilities();
   showFilters();
-  if (shownQuestion === `${params(QUESTION)}`) return;
-  [shownQuestion, isTyped] = [`${params(QUESTION)}`, false];
+  const question = `${params([...Object.keys(inputs), "like-row"])}`;
+  if (shownQuestion === question) return;
+  [shownQuestion, isTyped] = [question, false];
   for (const [name, input] of Object.entries(inputs)) input.value = param(name);
   if (param("text") || param("condition") || param("object")) setMode(!param("text"));
   else setMode(Boolean(inputs.text.hidden && model().head));
@@ -95,7 +85,7 @@ const link = (changes, text) => h("a", { href: address(KEPT, changes) }, text);
 
 /** @param {Found} found */
 export function reading({ reading, example, total }) {
-  if (total != null) {
+  if (total != null && !hasQuestion()) {
     return [
       h("strong", counted(total, server.timeline ? "video" : "clip")),
       words.examples.length > 0 && h("span.quiet", "Try"),
@@ -110,11 +100,17 @@ export function reading({ reading, example, total }) {
       h("span.quiet", spanText(example)),
     ];
   }
-  if (!reading) return h("span.quiet", "Compared with the footage as a whole sentence");
+  if (total != null) return h("span.quiet", `Marked as ${param("marked")}, the latest first`);
+  if (!reading?.condition && !reading?.object) {
+    return h(
+      "span.quiet",
+      param("text") ? "Compared with the footage as a whole sentence" : "Like the picture",
+    );
+  }
   const read = KINDS.flatMap((kind) => (reading[kind] ? [{ kind, ...reading[kind] }] : []));
   const pair = Object.fromEntries(read.map(({ kind, word }) => [kind, word]));
   return [
-    h("span.quiet", param("text") ? "Read as" : "Searching for"),
+    h("span.quiet", param("text") ? "The run reads" : "Searching for"),
     read.map(({ kind, word, new: isNew }) =>
       h(
         `span.chip${isNew ? ".new" : ""}`,
@@ -145,18 +141,96 @@ export function reading({ reading, example, total }) {
  * @param {Changes} changes
  */
 function narrow(changes) {
-  go(
-    isTyped
-      ? address(KEPT, { ...typedWords(), ...changes })
-      : address([...SEARCH, "speed"], changes),
+  const all = { ...changes, marked: null };
+  go(isTyped ? address(KEPT, { ...typedWords(), ...all }) : address([...SEARCH, "speed"], all));
+}
+
+/** @param {string} name @param {string} value */
+const added = (name, value) => ({ [name]: [...new Set([...params(null).getAll(name), value])] });
+
+/**
+ * @param {string} name of the parameter
+ * @param {(value: string) => [title: string, shown: Child]} describe
+ */
+function chips(name, describe) {
+  const values = params(null).getAll(name);
+  return values.map((value) => {
+    const [title, shown] = describe(value);
+    const remove = () => narrow({ [name]: values.filter((other) => other !== value) });
+    return h(
+      "span.chip",
+      h("span.quiet", title),
+      h("span.words", shown),
+      iconButton("close", `Remove “${title}”`, remove),
+    );
+  });
+}
+
+/** @param {string} name */
+const picture = (name) =>
+  h("img", { alt: "A picture", src: `page/pictures/${encodeURIComponent(name)}` });
+
+/** @param {Iterable<File>} files @param {string} parameter */
+export async function addPictures(files, parameter) {
+  try {
+    const names = await Promise.all(
+      [...files].map(async (body) =>
+        (await request("page/pictures", { method: "POST", body })).json(),
+      ),
+    );
+    // A cut example stands alone.
+    const others =
+      parameter === "picture" && param("start") + param("end")
+        ? { "like-row": null, start: null, end: null }
+        : {};
+    forgetResults();
+    narrow({ ...others, [parameter]: [...new Set([...params(null).getAll(parameter), ...names])] });
+  } catch (error) {
+    toast(messageOf(error), { isError: true });
+  }
+}
+
+function pictureButton() {
+  const input = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true });
+  input.onchange = () => addPictures(input.files ?? [], "picture");
+  const title = "Search by a picture. You can also drop or paste one.";
+  return [h("button", { title, onclick: () => input.click() }, icon("picture"), "Picture"), input];
+}
+
+function withoutButton() {
+  const input = h("input", {
+    "aria-label": "What the hits should not show",
+    placeholder: "Not this",
+    required: true,
+    maxLength: 500,
+  });
+  const form = h(
+    "form.filter",
+    input,
+    h("button", "Apply"),
+    iconButton("close", "Cancel", showFilters),
   );
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    narrow(added("without", input.value.trim()));
+  };
+  const onclick = () => {
+    button.replaceWith(form);
+    input.focus();
+  };
+  const button = h(
+    "button",
+    { title: "Say what the hits should not show", onclick },
+    icon("minus"),
+    "Not this",
+  );
+  return button;
 }
 
 function showFilters() {
-  const terms = params(null).getAll("where");
   const add = h(
     "button",
-    { onclick: () => add.replaceWith(filterForm(terms)) },
+    { onclick: () => add.replaceWith(filterForm()) },
     icon("filter"),
     "Filter",
   );
@@ -171,23 +245,21 @@ function showFilters() {
   length.onchange = () => narrow({ length: length.value });
   fill(
     $("#filters"),
-    terms.map((term) => {
-      const [name, value = ""] = term.split(/=(.*)/s);
-      const without = () => narrow({ where: terms.filter((other) => other !== term) });
-      return h(
-        "span.chip",
-        h("span.quiet", name),
-        h("span.words", value),
-        iconButton("close", `Remove the filter ${name}`, without),
-      );
+    chips("picture", (name) => ["like", picture(name)]),
+    chips("not-picture", (name) => ["not like", picture(name)]),
+    chips("without", (text) => ["not", text]),
+    chips("where", (term) => {
+      const [name, value = ""] = term.split(/=?((?<==).*|[<>].*)/s);
+      return [name, value];
     }),
     server.timeline && hasQuestion() && h("label.quiet", "Moments of about ", length, " s"),
+    server.takes_pictures && pictureButton(),
+    hasQuestion() && server.aligned && withoutButton(),
     add,
   );
 }
 
-/** @param {string[]} terms */
-function filterForm(terms) {
+function filterForm() {
   let known = { values: [], unlisted: 0 };
   const { element, input } = completion(
     "Value",
@@ -207,6 +279,7 @@ function filterForm(terms) {
     known = found ?? { values: [], unlisted: 0 };
     if (document.activeElement === input && !input.value) input.click();
   };
+  input.placeholder = "Value, >=3 or 1..5";
   column.onchange = offer;
   queueMicrotask(offer);
   const form = h(
@@ -219,7 +292,7 @@ function filterForm(terms) {
   form.onsubmit = (event) => {
     event.preventDefault();
     if (!input.value.trim()) return input.focus();
-    narrow({ where: [...new Set([...terms, `${column.value}=${input.value.trim()}`])] });
+    narrow(added("where", `${column.value}=${input.value.trim()}`));
   };
   form.onkeydown = ({ key }) => {
     if (key === "Escape") showFilters();

@@ -1,7 +1,8 @@
 // The labels view: what the file holds, what it has lost, and training on it.
 
-import { $, counted, fill, h, notice, pairText, spanText } from "./dom.js";
+import { $, counted, fill, h, icon, notice, pairText, spanText } from "./dom.js";
 import { labelLine, removeButton } from "./labels.js";
+import { download } from "./marks.js";
 import { dismiss, ifCurrent, remove, restore, Target } from "./saves.js";
 import { get, messageOf } from "./server.js";
 import { address, LIST, note, numberParam, restoreScroll, server } from "./state.js";
@@ -10,6 +11,12 @@ import * as training from "./training.js";
 
 const LISTED = 50;
 const lists = h("div");
+const marksButton = h(
+  "button",
+  { hidden: true, onclick: () => download("page/marks/file", `${server.name}-marks.csv`) },
+  icon("download"),
+  "Download the marks",
+);
 let loading = new AbortController();
 let drawn = "";
 
@@ -17,7 +24,20 @@ export function show() {
   document.title = "Labels · dhd";
   fill(
     $("#labels"),
-    h("h1", "Labels"),
+    h(
+      ".spread",
+      h("h1", "Labels"),
+      h(
+        ".buttons",
+        h(
+          "button",
+          { onclick: () => download("page/labels/file", fileName()) },
+          icon("download"),
+          "Download the labels",
+        ),
+        marksButton,
+      ),
+    ),
     h(
       "p.quiet",
       "Each is saved at once to ",
@@ -34,6 +54,7 @@ export function show() {
 export const hide = () => loading.abort();
 export const action = () => undefined;
 
+const fileName = () => server.labels.file.replace(/.*[\\/]/, "");
 const listed = () => Math.ceil(numberParam("listed") || LISTED);
 
 export async function refreshLabels() {
@@ -55,7 +76,8 @@ export async function refreshLabels() {
 }
 
 /** @param {Listing} listing */
-function draw({ own, typed, faulty, lost }) {
+function draw({ own, typed, faulty, lost, marks }) {
+  marksButton.hidden = !marks;
   const { ids } = lost;
   fill(
     lists,

@@ -1,6 +1,7 @@
 // Changing labels. Each change names the label by its id, and the version that the user saw.
 
 import { $, counted, h, pairText, spanText, toast } from "./dom.js";
+import { noteMark } from "./results.js";
 import { messageOf, post, Refusal } from "./server.js";
 import { isSamePair, isSameSpan } from "./spans.js";
 import { emit, poll } from "./state.js";
@@ -8,7 +9,7 @@ import { emit, poll } from "./state.js";
 const MOST_UNDOS = 200;
 const CONFLICT = 409;
 
-/** @type {string[]} The names of this tab's saves. */
+/** @type {(string | {question: string, mark: Mark})[]} This tab's saves by name, and old marks. */
 const undos = JSON.parse(sessionStorage.getItem("saves") ?? "[]");
 let queue = Promise.resolve(true);
 let unsaved = 0;
@@ -169,12 +170,37 @@ export function remove(targets) {
   });
 }
 
+/** @param {string} question @param {Mark} mark @returns {Promise<Mark>} as it was before */
+async function sendMark(question, mark) {
+  const [{ relevant }] = await post(`page/marks?${question}`, { marks: [mark] });
+  noteMark(question, mark);
+  emit("marked");
+  return { ...mark, relevant };
+}
+
+/**
+ * It shows at once. Null takes the hit's mark back.
+ * @param {string} question @param {Hit} hit @param {boolean | null} relevant
+ */
+export async function mark(question, hit, relevant) {
+  const { row, key, start, end, relevant: before } = hit;
+  hit.relevant = relevant;
+  const isSaved = await inTurn("Not marked.", async () => {
+    undos.push({ question, mark: await sendMark(question, { row, key, start, end, relevant }) });
+  });
+  if (!isSaved) hit.relevant = before;
+}
+
 export function undo() {
   return inTurn("Not undone.", async () => {
-    const name = undos.pop();
-    if (!name) return toast("There is nothing to undo.");
-    const { steps } = await post("page/labels/undo", { name }).catch((error) => {
-      if (!isConflict(error)) undos.push(name); // only a conflict is final
+    const last = undos.pop();
+    if (!last) return toast("There is nothing to undo.");
+    const undoing =
+      typeof last === "string"
+        ? post("page/labels/undo", { name: last })
+        : sendMark(last.question, last.mark);
+    const { steps = [] } = await undoing.catch((error) => {
+      if (!isConflict(error)) undos.push(last); // only a conflict is final
       throw error;
     });
     announce({ name: null, steps }, "Undone.");

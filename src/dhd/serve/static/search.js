@@ -1,10 +1,11 @@
 // The search view's grid of hits. Only the user replaces it: the poll renews labels alone.
 
 import { Card, stopPlaying } from "./card.js";
-import { $, counted, fill, h, notice } from "./dom.js";
+import { $, counted, fill, h, notice, toast } from "./dom.js";
+import { bar, showBar } from "./marks.js";
 import { reading, showAbilities, showQuery } from "./query.js";
-import { forgetResults, PAGE, resultsHere, wantedCount } from "./results.js";
-import { allSaved, ifCurrent } from "./saves.js";
+import { forgetResults, nameOf, PAGE, resultsHere, wantedCount } from "./results.js";
+import { allSaved, ifCurrent, mark } from "./saves.js";
 import { messageOf, post } from "./server.js";
 import {
   address,
@@ -22,6 +23,7 @@ import {
 } from "./state.js";
 
 const MOST_SPANS_AT_ONCE = 1000;
+const HITS_AHEAD = 12;
 
 /** @type {Card[]} */
 let cards = [];
@@ -38,7 +40,24 @@ const grid = {
     if (shown) shown.typed = pair;
     for (const card of cards) card.draw();
   },
+  async mark(card, relevant) {
+    const marking = mark(resultsHere().question, card.hit, relevant);
+    card.draw();
+    await marking;
+    card.draw();
+  },
+  onchoose: () => showBar(cards.map(({ hit }) => hit)),
 };
+
+$("#hits").before(bar);
+
+on("marked", () => {
+  if ($("#search").hidden) return;
+  const reached = () => (focusedCard()?.rank ?? 0) - 1;
+  const count = reached() + 1 + HITS_AHEAD;
+  if (count > wantedCount()) note({ top: count });
+  load(() => resultsHere().rerank(wantedCount(), (i) => i <= reached() || cards[i]?.isInUse));
+});
 
 on("saved", (steps) => {
   for (const card of cards) {
@@ -64,6 +83,7 @@ export async function show() {
   if (shown !== resultsHere()) {
     stopPlaying();
     [shown, cards, exampleLabel] = [resultsHere(), [], undefined];
+    bar.hidden = true;
     fill(
       $("#reading"),
       h("span.quiet", hasQuestion() ? "Searching…" : "Loading…"),
@@ -87,15 +107,20 @@ export function hide() {
   stopPlaying();
 }
 
-/** Add cards up to the address's count. Returns whether they are still on show. */
-async function load() {
+/**
+ * Show as many cards as the address asks for. Returns whether the view is still this one.
+ * @param {() => Promise<unknown>} [first]
+ */
+async function load(first) {
   const [results, turn] = [resultsHere(), ++turns];
   fill($("#after-hits"));
   $("#hits").ariaBusy = "true";
   try {
-    await results.load(wantedCount());
-    await allSaved();
+    await (first ? first() : results.load(wantedCount()));
     const hits = results.hits.slice(0, Math.max(wantedCount(), cards.length));
+    // At once, or a key could reach a card that is about to be replaced.
+    if (first && turn === turns) showCards(hits);
+    await allSaved();
     // If that fails, the banner says why.
     const labels = await labelsOf(hits, results.found?.example).catch(() => null);
     if (turn !== turns) return false;
@@ -103,10 +128,7 @@ async function load() {
       fill($("#hits"));
       fill($("#reading"), reading(results.found));
     }
-    for (const hit of hits.slice(cards.length)) {
-      cards.push(new Card(hit, cards.length + 1, grid));
-      $("#hits").append(cards[cards.length - 1].element);
-    }
+    showCards(hits);
     learn(labels ?? { ofHits: [] });
     showEnd();
   } catch (error) {
@@ -115,6 +137,25 @@ async function load() {
   }
   $("#hits").ariaBusy = "false";
   return true;
+}
+
+/**
+ * Cards that stay are not moved, which would take their focus and their video.
+ * @param {Hit[]} hits
+ */
+function showCards(hits) {
+  const old = new Map(cards.map((card) => [nameOf(card.hit), card]));
+  const before = cards;
+  cards = hits.map((hit, i) =>
+    Object.assign(old.get(nameOf(hit)) ?? new Card(hit, i + 1, grid), { hit, rank: i + 1 }),
+  );
+  for (const [i, card] of before.entries()) if (cards[i] !== card) card.element.remove();
+  for (const [i, card] of cards.entries()) {
+    if (i === 0 && !card.element.isConnected) $("#hits").prepend(card.element);
+    else if (!card.element.isConnected) cards[i - 1].element.after(card.element);
+    card.draw();
+  }
+  showBar(hits);
 }
 
 const hasMore = () => Boolean(shown && (shown.hasMore || shown.hits.length > cards.length));
@@ -144,7 +185,7 @@ function showFailure(text) {
   const message = notice(
     "That search did not work",
     text,
-    h("button", { onclick: load }, "Try again"),
+    h("button", { onclick: () => load() }, "Try again"),
     h("a", { href: "./" }, "Show all footage"),
   );
   fill($("#after-hits"), Object.assign(message, { role: "alert" }));
@@ -198,6 +239,13 @@ async function move(step) {
   next.play();
 }
 
+/** @param {Card} card @param {boolean} relevant */
+function judge(card, relevant) {
+  if (!hasQuestion()) return toast("Marks belong to a query. Search for something first.");
+  grid.mark(card, relevant);
+  move(1);
+}
+
 /** @param {string} key @returns {Action} */
 export function action(key) {
   const across = getComputedStyle($("#hits")).gridTemplateColumns.split(" ").length;
@@ -214,6 +262,9 @@ export function action(key) {
         card.accept();
         if (goesOn) move(1);
       },
+      y: () => judge(card, true),
+      n: () => judge(card, false),
+      s: () => card.choose(),
       c: () => card.correct(),
       x: () => card.remove(),
       m: () => card.similar(),

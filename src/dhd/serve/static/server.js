@@ -28,8 +28,14 @@ export async function get(path, search = "", signal) {
   return (await request(`${path}?${search}`, { signal })).json();
 }
 
-/** @param {string} path @param {object} body */
-export async function post(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  return (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
+/** @param {object} body @returns {RequestInit} */
+export function posting(body) {
+  return {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
 }
+
+/** @param {string} path @param {object} body */
+export const post = async (path, body = {}) => (await request(path, posting(body))).json();

@@ -8,7 +8,7 @@ export const SHORTEST_SECONDS = 0.05;
  * Intersection over union. An open end matches only its like.
  * @param {Span} a @param {Span} b
  */
-function overlap(a, b) {
+export function overlap(a, b) {
   const starts = [a.start ?? 0, b.start ?? 0];
   if (a.end == null || b.end == null) return Number(a.end === b.end && starts[0] === starts[1]);
   const shared = Math.min(a.end, b.end) - Math.max(...starts);

@@ -4,13 +4,14 @@
 import { get, messageOf } from "./server.js";
 
 const POLL_MILLISECONDS = 2000;
+const BUSY_POLL_MILLISECONDS = 500;
 const WRITE_MILLISECONDS = 350; // Safari allows 100 writes to the history in 30 s
 
-export const QUESTION = ["text", "condition", "object", "like-row", "start", "end"];
-export const SCORING = [...QUESTION, "length", "model"];
-export const SEARCH = [...SCORING, "where"];
+export const QUESTION = ["text", "condition", "object", "like-row", "start", "end", "picture"];
+export const SCORING = [...QUESTION, "without", "not-picture", "length", "model"];
+export const SEARCH = [...SCORING, "where", "marked"];
 /** What leads back to the same hits, from any view. */
-export const LIST = [...SEARCH, "top", "hit", "speed"];
+export const LIST = [...SEARCH, "top", "hit", "chosen", "speed"];
 
 /** @type {ServerState} No view is shown before it is known. */
 export let server;
@@ -21,7 +22,7 @@ export let labelledWords = { condition: [], object: [] };
 /** Why the last poll failed, if it did. */
 export let trouble = "";
 
-/** @typedef {"address" | "server" | "labels" | "saved"} EventName */
+/** @typedef {"address" | "server" | "labels" | "saved" | "marked"} EventName */
 const events = new EventTarget();
 
 /** @param {EventName} name @param {(steps: Step[]) => unknown} listener */
@@ -192,6 +193,7 @@ export async function start() {
   document.addEventListener("visibilitychange", () => document.hidden || poll());
   for (;;) {
     if (!document.hidden || !server) await poll();
-    await new Promise((done) => setTimeout(done, POLL_MILLISECONDS));
+    const pause = server?.job?.state === "running" ? BUSY_POLL_MILLISECONDS : POLL_MILLISECONDS;
+    await new Promise((done) => setTimeout(done, pause));
   }
 }

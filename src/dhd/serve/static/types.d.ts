@@ -8,7 +8,13 @@ type Span = { start: number | null; end: number | null };
 type Place = Span & { row: number; key: string };
 type Named = { path: string; name: string };
 type Media = Place & Named & { kind: string; columns: Record<string, string> };
-type Hit = Media & { score?: number; suggestion: Pair | null };
+type Hit = Media & {
+  score?: number;
+  probability?: number | null;
+  relevant?: boolean | null;
+  suggestion: Pair | null;
+};
+type Mark = Place & { relevant: boolean | null };
 type VideoFile = Media & { clips: (Place & Named)[]; seconds?: number | null };
 type Prediction = Pair & { score: number; seen: boolean };
 
@@ -31,6 +37,7 @@ type LabelGroup = { total: number; labels: Label[] };
 type Listing = Record<"own" | "typed" | "faulty", LabelGroup> & {
   lost: LabelGroup & { ids: string[] };
   train: number;
+  marks: number;
   commands: string[];
 };
 
@@ -40,6 +47,9 @@ type Found = {
   reading: (Partial<Record<Kind, ReadWord>> & { ignored?: string }) | null;
   example?: Media;
   total?: number;
+  right: number;
+  wrong: number;
+  expected?: number | null;
 };
 
 type Model = { id: string; name: string; head?: string; run?: string };
@@ -48,11 +58,13 @@ type ServerState = {
   version: string;
   timeline: boolean;
   aligned: boolean;
+  takes_pictures: boolean;
   clips: number;
   models: Model[];
   training: boolean;
   run_problem: string;
   run_is_behind: boolean;
+  job: { state: string; line: string; share: number | null; warnings: string[] } | null;
   labels: { file: string; version: string; count?: number; lost?: number; problem?: string };
 };
 type Words = Record<Kind | "examples" | "columns", string[]>;

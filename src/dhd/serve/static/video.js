@@ -12,12 +12,13 @@ import {
   placeholder,
   toast,
 } from "./dom.js";
+import { chanceText, markButtons } from "./marks.js";
 import { Player, speed } from "./player.js";
 import { PAGE, resultsHere, wantedCount } from "./results.js";
-import { allSaved, ifCurrent, remove, save } from "./saves.js";
+import { allSaved, ifCurrent, mark, remove, save } from "./saves.js";
 import { get, messageOf } from "./server.js";
 import { SpanPanel } from "./span-panel.js";
-import { isSameSpan, SHORTEST_SECONDS } from "./spans.js";
+import { isSameSpan, overlap, SHORTEST_SECONDS } from "./spans.js";
 import {
   address,
   go,
@@ -44,17 +45,27 @@ const SPEEDS = [0.25, 0.5, 1, 1.5, 2, 4];
 /** @type {VideoView | null} */
 let view = null;
 let opening = new AbortController();
+let stepper = h(".stepper");
+let reranking = Promise.resolve();
 
 on("saved", (steps) => view?.follow(steps));
+on("marked", () => {
+  if ($("#video").hidden) return;
+  drawStepper();
+  const isReached = (/** @type {number} */ index) => index < (numberParam("hit") ?? 0);
+  reranking = resultsHere()
+    .rerank(wantedCount(), isReached)
+    .catch(() => {}); // the old order serves
+});
 
 export async function show() {
   hide();
   opening = new AbortController();
   const { signal } = opening;
   const path = `page/videos/${encodeURIComponent(param("row"))}`;
-  const stepper = h(".stepper");
+  stepper = h(".stepper");
   fill($("#video"), heading(h("span.gap"), stepper), h(".watch", h(".stage.pulse")));
-  const hitsLoaded = showStepper(stepper, signal);
+  const hitsLoaded = findHit(signal);
   try {
     /** @type {VideoFile} */
     const file = await get(path, "", signal);
@@ -70,8 +81,10 @@ export async function show() {
     fill($("#video"), heading(h("h1", { title: file.path }, file.name), stepper), view.element);
     view.start(labels);
     restoreScroll();
-    const hit = await hitsLoaded;
-    if (!signal.aborted && hit?.path === file.path) view.setHit(hit);
+    await hitsLoaded;
+    if (signal.aborted) return;
+    drawStepper();
+    view.setHit(hitHere());
   } catch (error) {
     if (!signal.aborted)
       fill($("#video"), heading(), notice("This cannot be shown", messageOf(error), tryAgain()));
@@ -87,10 +100,11 @@ export const refreshLabels = () => view?.loadLabels();
 
 /** @param {string} key @param {KeyboardEvent} event @returns {Action} */
 export function action(key, event) {
-  return (
-    { Escape: () => go(address(LIST)), j: () => step(1), k: () => step(-1) }[key] ??
-    view?.action(key, event)
-  );
+  /** @type {Record<string, Action>} */
+  const actions = { Escape: () => go(address(LIST)), j: () => step(1), k: () => step(-1) };
+  if (hitHere() && hasQuestion())
+    Object.assign(actions, { y: () => judge(true), n: () => judge(false) });
+  return actions[key] ?? view?.action(key, event);
 }
 
 const tryAgain = () => h("button", { onclick: show }, "Try again");
@@ -106,29 +120,55 @@ function heading(...more) {
   return h(".heading", back, more);
 }
 
-/**
- * Returns the hit that the address names.
- * @param {HTMLElement} stepper @param {AbortSignal} signal
- */
-async function showStepper(stepper, signal) {
-  const [rank, results] = [numberParam("hit"), resultsHere()];
-  if (!rank) return;
+/** The hit that the address names, if it is in this video. */
+function hitHere() {
+  const hit = resultsHere().hits[(numberParam("hit") ?? 0) - 1];
+  return hit && hit.path === view?.file.path ? hit : undefined;
+}
+
+/** @param {AbortSignal} signal */
+async function findHit(signal) {
+  const results = resultsHere();
+  if (!param("hit") || results.hits.length >= wantedCount()) return;
+  const span = { start: numberParam("from"), end: numberParam("to") };
   await results.load(wantedCount()).catch(() => {}); // the score's track says why
-  if (signal.aborted || !results.hits[rank - 1]) return;
+  // Hits that were marked are not found again, so after a reload the others have other ranks.
+  if (signal.aborted || !(results.found?.right || results.found?.wrong) || param("marked")) return;
+  const index = results.hits.findIndex(
+    (hit) => hit.row === numberParam("row") && overlap(hit, span) > 0,
+  );
+  note({ hit: index + 1 });
+}
+
+function drawStepper() {
+  const [rank, results, hit] = [numberParam("hit"), resultsHere(), hitHere()];
+  if (rank == null || !results.hits.length) return;
   const total = results.found?.total ?? Math.min(results.hits.length, wantedCount());
   fill(
     stepper,
+    hit?.probability != null &&
+      hit.relevant == null &&
+      h("strong", { title: "The chance that it is right" }, chanceText(hit.probability)),
+    hit && hasQuestion() && markButtons(hit, judge),
     iconButton("left", "Previous hit", () => step(-1), "K"),
-    h("span.quiet", `${rank} of ${total.toLocaleString("en")}`),
+    rank > 0 && h("span.quiet", `${rank} of ${total.toLocaleString("en")}`),
     iconButton("right", "Next hit", () => step(1), "J"),
   );
-  return results.hits[rank - 1];
+}
+
+/** @param {boolean | null} relevant */
+async function judge(relevant) {
+  const [hit, { signal }] = [hitHere(), opening];
+  if (!hit) return;
+  await mark(resultsHere().question, hit, relevant);
+  await reranking;
+  if (!signal.aborted && relevant != null && hit.relevant === relevant) step(1);
 }
 
 /** @param {number} by */
 async function step(by) {
   const [here, results, { signal }] = [numberParam("hit"), resultsHere(), opening];
-  if (!here) return;
+  if (here == null) return;
   const rank = here + by;
   const top = rank > wantedCount() ? wantedCount() + 2 * PAGE : numberParam("top");
   try {
@@ -193,7 +233,7 @@ class VideoView {
     else this.timeline?.fit(this.panel.span);
   }
 
-  /** @param {Hit} hit */
+  /** @param {Hit | undefined} hit */
   setHit(hit) {
     this.panel.hit = hit;
     this.panel.draw();
