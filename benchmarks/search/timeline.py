@@ -101,13 +101,18 @@ def main():
         flush=True,
     )
 
+    rng, marks = np.random.default_rng(0), {}
+    for text in texts:
+        hits = searcher.search(text, top=100)
+        marks[text] = [vars(hit) | {"relevant": int(rng.random() < 0.4)} for hit in hits]
+    marked, round_ms, slow = timed(lambda text: searcher.search(text, marks=marks[text]), texts)
+    print(f"With 100 marks: median {round_ms:.0f} ms, 95th percentile {slow:.0f} ms", flush=True)
+
     centred.RESIDENT_VALUES = 1 << 40
-    exact, _, _ = timed(lambda text: searcher.search(text, exact=True), texts)
-    spans = (
-        [[(hit.path, hit.start, hit.end) for hit in hits] for hits in lists]
-        for lists in (found, exact)
-    )
-    print(f"Recall@10 against the exact scan: {recall(*spans):.3f}", flush=True)
+    for name, lists, given in (("", found, {}), (" with marks", marked, marks)):
+        exact = [searcher.search(text, marks=given.get(text), exact=True) for text in texts]
+        spans = ([[(h.path, h.start, h.end) for h in hits] for hits in x] for x in (lists, exact))
+        print(f"Recall@10 against the exact scan{name}: {recall(*spans):.3f}", flush=True)
 
     import faiss
 

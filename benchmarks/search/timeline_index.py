@@ -1,6 +1,8 @@
 """The time and memory of `dhd index RUN` on a synthetic timeline, against a tenth of it.
 
-python -m benchmarks.search.timeline_index FOLDER [--hours 1000] [--head dhd-plus] [--no-detector]
+python -m benchmarks.search.timeline_index FOLDER [--hours 1000] [--head dhd-plus] [--clips]
+
+A run that trained on the timeline uses the cache's index. One that trained on `--clips` has its own.
 """
 
 import argparse
@@ -13,12 +15,13 @@ import numpy as np
 
 import dhd
 from benchmarks.search.timeline import DIM, make_cache
+from benchmarks.shared.write_cache import write_cache
 from dhd.cache.text import add_text
 
 CONDITIONS, OBJECTS, LABELS = 10, 10, 200
 
 
-def trained_run(folder, hours, head, config):
+def trained_run(folder, hours, head, on_clips):
     cache, rng = folder / f"cache-{hours}", np.random.default_rng(0)
     if not (cache / "rows.h5").exists():
         make_cache(cache, hours, noise_only=False)
@@ -30,13 +33,20 @@ def trained_run(folder, hours, head, config):
         | {kind: f"{kind}{rng.integers(count)}" for kind, count in words.items()}
         for i in range(LABELS)
     ]
-    run = folder / f"run-{hours}"
-    return dhd.fit(cache, run, head=head, manifest=labels, config=config, overwrite=True).path
+    data, run = dhd.FeatureCache(cache), folder / f"run-{hours}"
+    if on_clips:
+        cut, labels = data.relabelled(labels), None
+        data = write_cache(
+            folder / f"clips-{hours}", data.identity, cut.rows, cut.features[:], text
+        )
+    dhd.fit(data, run, head=head, manifest=labels, config={"epochs": 2}, overwrite=True)
+    return run, cache
 
 
-def index(run):
+def index(run, cache):
     """Seconds of CPU, and the peak in GB."""
-    process = subprocess.Popen([sys.executable, "-m", "dhd", "index", run, "--rebuild"])
+    command = "dhd", "index", run, "--cache", cache, "--rebuild"
+    process = subprocess.Popen([sys.executable, "-m", *command])
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
@@ -47,11 +57,10 @@ def main():
     parser.add_argument("folder", type=Path, help="for the caches, which are kept, and the runs")
     parser.add_argument("--hours", type=int, default=1000)
     parser.add_argument("--head", default="dhd-plus")
-    parser.add_argument("--no-detector", action="store_true", help="as a run trained on clips")
+    parser.add_argument("--clips", action="store_true")
     options, spent = parser.parse_args(), []
-    config = {"epochs": 2} | ({"detector": False} if options.no_detector else {})
     for hours in (options.hours // 10, options.hours):
-        seconds, peak = index(trained_run(options.folder, hours, options.head, config))
+        seconds, peak = index(*trained_run(options.folder, hours, options.head, options.clips))
         print(f"{hours:,} hours: {seconds:.0f} s of CPU, peak {peak:.2f} GB", flush=True)
         spent.append(seconds)
     print(f"Ten times the footage takes {spent[1] / spent[0]:.1f} times the CPU")

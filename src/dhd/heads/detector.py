@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-FILTERS = 4
+FILTERS, CHANGE = 4, 2
 REACH = 3
 """How far the filters look to each side, in lengths of a typical label."""
 _CHANGE_SCALE = 0.7  # a difference of two means has more variance than either
@@ -50,13 +50,14 @@ def as_filters(vectors: Tensor) -> Tensor:
     return torch.stack([vectors, vectors, 0 * vectors, 0 * vectors], 1)
 
 
-def leading_pairs(scores: Tensor, conditions: int) -> Tensor:
-    """(n, C + O) -> (n, up to 4, 2) the pairs of each row's best two conditions and objects."""
-    sides = scores.tensor_split([conditions], 1)
-    c, o = (side.topk(min(2, side.shape[1])).indices for side in sides)
-    return torch.stack(torch.broadcast_tensors(c[:, :, None], o[:, None] + conditions), -1).flatten(
-        1, 2
-    )
+def reach(weights: Tensor, length: int) -> int:
+    """How many steps to each side these (F, D) weights depend on."""
+    return REACH * length if weights[-1].any() else length + 1
+
+
+def change_over(first: Tensor, last: Tensor, length: int) -> Tensor:
+    """About what the filter of change gives a window, from the means around its two ends."""
+    return _CHANGE_SCALE * (max(1, round(length / 2)) + 1) / length * (last - first)
 
 
 def steady_part(weights: Tensor) -> Tensor:

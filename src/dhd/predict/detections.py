@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
-from dhd.heads.detector import Detector, leading_pairs
+from dhd.heads.detector import Detector
 from dhd.predict.options import PredictOptions
 from dhd.predict.results import Event, Prediction
 from dhd.runs.trained import TrainedRun
@@ -89,9 +89,11 @@ def detect_events(
 def _contenders(detector: Detector, scores: Tensor, is_open: Tensor, conditions: int) -> Tensor:
     """(Q, 2) the seen pairs, and those of the words that lead at any step."""
     words = scores[:, : len(is_open)].masked_fill(~is_open, -math.inf)
-    pairs = torch.cat([detector.seen_pairs, leading_pairs(words, conditions).flatten(0, 1)]).unique(
-        dim=0
+    c, o = (
+        side.topk(min(2, side.shape[1])).indices for side in words.tensor_split([conditions], 1)
     )
+    leading = torch.stack(torch.broadcast_tensors(c[:, :, None], o[:, None] + conditions), -1)
+    pairs = torch.cat([detector.seen_pairs, leading.view(-1, 2)]).unique(dim=0)
     return pairs[is_open[pairs].all(1)]
 
 

@@ -34,18 +34,20 @@ def combined(terms: list[Scorer]) -> Scorer:
     return HeadAndCosine(head, total, weight / head.weight * head.usual[1] / total.usual[1])
 
 
-def plus(scorer: Scorer, vector: Tensor) -> Scorer:
-    """`scorer`, with the product with `vector` added in standard deviations of its score."""
+def plus(scorer: Scorer, vector: Tensor, change: Tensor | None, length: int) -> Scorer:
+    """Any scorer, with what `Cosine.plus` adds."""
     if isinstance(scorer, Cosine):
-        return scorer.plus(vector)
+        return scorer.plus(vector, change, length)
     if isinstance(scorer, Sequence):
-        return Sequence(scorer.request, [plus(part, vector) for part in scorer.parts])
+        return Sequence(scorer.request, [plus(part, vector, None, length) for part in scorer.parts])
     if isinstance(scorer, HeadAndCosine):
-        scale = scorer.usual[1] / (scorer.factor * scorer.cosine.usual[1])
-        return HeadAndCosine(scorer.head, scorer.cosine.plus(scale * vector), scorer.factor)
-    cosine = Cosine(scorer.context, scorer.request)
-    cosine.vector = vector
-    return HeadAndCosine(scorer, cosine, scorer.usual[1])
+        head, cosine, factor = scorer.head, scorer.cosine, scorer.factor
+    else:
+        head, cosine, factor = scorer, Cosine(scorer.context, scorer.request), 1
+        cosine.vector, cosine.sample, cosine.usual = 0 * vector, np.empty(0, np.float32), (0, 1)
+    scale = scorer.usual[1] / (factor * cosine.usual[1])
+    change = None if change is None else scale * change
+    return HeadAndCosine(head, cosine.plus(scale * vector, change, length), factor)
 
 
 class HeadAndCosine(Scorer):

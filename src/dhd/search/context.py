@@ -1,8 +1,10 @@
 """What the searches of one cache share, with a run or without."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from dhd.search.request import SearchRequest
 from dhd.search.words.query import QueryWords
 from dhd.search.words.trained import TrainedWords
 
+_WINDOWS, _STEPS_READ = 2048, 8
 _SHRINKAGE = 0.2  # of the mean variance
 
 
@@ -30,6 +33,7 @@ class Context:
         self.clips = ClipTable(cache)
         self.detector = None if run is None or cache.timeline is None else run.detector
         self._corpora: Recent[Corpus] = Recent(4)
+        self._samples: Recent[Tensor] = Recent(4)
         self._queries: Recent[QueryWords] = Recent(4)
 
     def corpus(self, seconds: Callable[[], float], is_stepwise: bool) -> Corpus:
@@ -44,6 +48,19 @@ class Context:
         """What the run makes of the request's words."""
         given = request.text, request.condition, request.object
         return self._queries.get(repr(given), lambda: QueryWords(self.words, self.cache, *given))
+
+    def sample_of(self, corpus: Corpus) -> Tensor:
+        """(n, dim) centred vectors of clips or, of about the corpus's length, means of windows."""
+        length = 2 ** round(math.log2(corpus.length))
+
+        def means() -> Tensor:
+            windows = Windows(self.clips, length, length)
+            ids = windows.everything[:: max(1, len(windows.everything) // _WINDOWS)]
+            places = (np.arange(count := min(length, _STEPS_READ)) + 0.5) / count
+            steps = (ids[:, None] + places * windows.sizes(ids)[:, None]).astype(np.int64)
+            return self.vectors.at(steps.ravel()).unflatten(0, steps.shape).mean(1)
+
+        return self.vectors.sample if length == 1 else self._samples.get(length, means)
 
     @cached_property
     def training_seconds(self) -> float:

@@ -1,13 +1,15 @@
 """What marks do to a search: they move its ranking, and are left out of it.
 
 The ranking is a Gaussian process over whitened vectors whose prior is the query's own score. Its
-mean is linear, so the marks amount to one more vector. The constants were chosen on Charades.
+mean is linear, so the marks amount to one more vector, and in a timeline one for change.
+The constants were chosen on Charades.
 """
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dhd.heads.detector import change_over
 from dhd.search.candidates import Candidates, Ids, Scores
 from dhd.search.combine import plus
 from dhd.search.corpus import Windows
@@ -16,10 +18,10 @@ from dhd.search.scorers.base import Scorer
 
 _SLOPE = 0.12  # how much likelier a hit is to be right, for each standard deviation of its score
 _MOST_PRIOR = 0.6  # for the typical mark, however far it stands out
-_WRONG_OFFSET = 30
-_NOISE, _OFFSET, _FREE_OFFSET = 3, 0.3, 30  # variances, in that of a typical mark's vector
-_MOST_LEARNT, _STEPS_READ, _WINDOWS_TRIED = 2048, 16, 5
-_SAME_EVENT, _FADING = 6, 4  # standard deviations at a right mark's edge, and typical lengths
+_NOISE, _CHANGE, _OFFSET, _FREE_OFFSET = 3, 0.25, 0.3, 30  # variances, in that of a mark's mean
+_MOST_LEARNT, _STEPS_READ, _WINDOWS_TRIED = 2048, 8, 5
+_NEAR_RIGHT, _NEAR_WRONG = 6, 0.5  # standard deviations off the score at a mark's edge
+_FADING = 4  # typical lengths
 
 
 class Feedback:
@@ -39,22 +41,18 @@ class Feedback:
         self.is_right = np.array([mark.is_right for mark in marks])
         slope = _MOST_PRIOR / max(float(np.median(standard)), _MOST_PRIOR / _SLOPE)
         surprise = torch.from_numpy(self.is_right - (slope * standard).clip(0, 0.9)).float()
-        vectors = self._vectors(marks)
-        whitened = vectors @ self.scorer.context.whitening
-        whitened /= (whitened * vectors).sum(1).mean().clamp_min(1e-9)
-        kernel = whitened @ vectors.T
+        kernel, whitened = torch.zeros(len(marks), len(marks)), []
+        for vectors, variance in zip(self._vectors(marks), (1, _CHANGE), strict=False):
+            own = vectors @ self.scorer.context.whitening
+            whitened.append(own * variance / (own * vectors).sum(1).mean().clamp_min(1e-9))
+            kernel += whitened[-1] @ vectors.T
         # Marks of one kind can only be set against the footage at large.
-        offset = (
-            _FREE_OFFSET
-            if 0 < self.is_right.mean() < 1
-            else _OFFSET
-            if self.is_right.any()
-            else _WRONG_OFFSET
-        )
+        offset = _FREE_OFFSET if 0 < self.is_right.mean() < 1 else _OFFSET
         inverse = torch.linalg.inv(kernel + offset + _NOISE * torch.eye(len(marks)))
         weights = inverse @ surprise / slope
         own_part = (kernel * inverse).sum(1) * weights / inverse.diagonal() * self.scorer.usual[1]
-        self.scorer = plus(self.scorer, weights @ whitened)
+        mean, *change = (weights @ vectors for vectors in whitened)
+        self.scorer = plus(self.scorer, mean, change[0] if change else None, self._corpus.length)
         self.scorer.corpus = self._corpus  # a moment's length stays as it was
         after = self.scorer.scores_at(self._corpus, ids.ravel()).reshape(ids.shape).max(1)
         self.scores = after - own_part.numpy()
@@ -71,11 +69,15 @@ class Feedback:
 
     def repeats(self, ids: Ids) -> Scores:
         """What to take off the scores of windows that probably show a marked event again."""
-        right = sorted((mark.first, mark.last) for mark in self.marks if mark.is_right)
-        if not right or not isinstance(self._corpus, Windows):
-            return np.zeros(len(ids), np.float32)
-        distance = self._gaps(ids, np.array(right)) / (_FADING * self._corpus.length)
-        return (_SAME_EVENT * self.scorer.usual[1] * np.exp(-distance)).astype(np.float32)
+        taken_off = np.zeros(len(ids), np.float32)
+        for verdict, most in ((True, _NEAR_RIGHT), (False, _NEAR_WRONG)):
+            spans = sorted((m.first, m.last) for m in self.marks if m.is_right == verdict)
+            if spans and isinstance(self._corpus, Windows):
+                distance = self._gaps(ids, np.array(spans)) / (_FADING * self._corpus.length)
+                np.maximum(
+                    taken_off, most * self.scorer.usual[1] * np.exp(-distance), out=taken_off
+                )
+        return taken_off
 
     def _gaps(self, ids: Ids, spans: Ids) -> Scores:
         """The steps from each window to the nearest of its video's sorted spans. Overlap is < 0."""
@@ -102,11 +104,16 @@ class Feedback:
         is_stored = corpus.timeline.hold(ids[0], np.maximum(ids[-1] + sizes, last))
         return [m for m, kept in zip(marks, is_stored, strict=True) if kept], ids.T[is_stored]
 
-    def _vectors(self, marks: list[Mark]) -> Tensor:
-        vectors = self.scorer.context.vectors
-        if not isinstance(self._corpus, Windows):
-            return vectors.at(np.array([mark.row for mark in marks]))
+    def _vectors(self, marks: list[Mark]) -> list[Tensor]:
+        """(n, dim) the marks' means and, in a timeline, how each changes from start to end."""
+        vectors, corpus = self.scorer.context.vectors, self._corpus
+        if not isinstance(corpus, Windows):
+            return [vectors.at(np.array([mark.row for mark in marks]))]
+        first, last = np.array([(mark.first, mark.last) for mark in marks]).T[..., None]
+        low, high = np.array([corpus.timeline.stored_around(m.first) for m in marks]).T[..., None]
         places = (np.arange(_STEPS_READ) + 0.5) / _STEPS_READ
-        steps = np.array([m.first + places * (m.last - m.first) for m in marks], np.int64)
-        distinct, which = np.unique(steps.ravel(), return_inverse=True)
-        return vectors.at(distinct)[which].unflatten(0, steps.shape).mean(1)
+        around = (places - 0.5) * corpus.length
+        steps = np.stack([first + places * (last - first), first + around, last + around])
+        distinct, which = np.unique(steps.clip(low, high - 1).astype(np.int64), return_inverse=True)
+        mean, start, end = vectors.at(distinct)[which.ravel()].unflatten(0, steps.shape).mean(2)
+        return [mean, change_over(start, end, corpus.length)]

@@ -13,20 +13,22 @@ from dhd.search.candidates import Scores
 from dhd.search.corpus import Windows
 from dhd.search.feedback import Feedback
 from dhd.search.scorers.base import level_and_spread
+from dhd.search.scorers.cosine import Cosine
 
 _PIVOT = 3  # the standard score of a typical hit
-_PRIOR = np.array([-1.2, 1.0])  # the logit there, and its slope
+_PRIOR = np.array([-1.2, 0.65])  # the logit there, and its slope
 _PRIOR_SPREAD = np.array([1.2, 0.4])
-_LEAST_SLOPE = 0.3
-_PRESENT, _PRESENT_WIDTH = 0.06, 0.01  # plain cosines with a sentence
+_LEAST_SLOPE = 0.6  # marks come from the top, and say little of how fast the curve falls
+_PRESENT, _PRESENT_WIDTH = 0.045, 0.01  # plain cosines with a sentence
 _MOST_ANSWERS = 128
+_FINDABLE = 0.02  # the curve is not fitted below this, where it would count thousands
 
 
 class Probability:
     """Rises with the score. `sentence` is the query's vector, if its thing may be absent."""
 
     def __init__(self, feedback: Feedback, sentence: Tensor | None) -> None:
-        self._scorer = scorer = feedback.scorer
+        scorer = feedback.scorer
         scores, is_right, weights = (
             [feedback.scores],
             [feedback.is_right],
@@ -39,18 +41,24 @@ class Probability:
                 scores.append(scorer.scores_at(scorer.corpus, some))
                 is_right.append(np.full(len(some), verdict))
                 weights += [len(rows) / max(1, len(some))] * len(some)
-        standard = scorer.standardized(np.concatenate(scores))
+        self._sample = scorer.sample
+        if isinstance(scorer, Cosine):  # whose own sample is of steps
+            self._sample = (scorer.context.sample_of(scorer.corpus) @ scorer.steady).numpy()
+        self._level, self._spread = level_and_spread(self._sample)
+        standard = (np.concatenate(scores) - self._level) / self._spread
         self._curve = _fit(standard - _PIVOT, np.concatenate(is_right), np.array(weights))
         self._plain: tuple[float, float] | None = None
         if sentence is not None and not feedback.is_right.any():
             # Something is always the best, and only the uncentred cosine tells whether it is good.
             vectors = scorer.context.vectors
-            level, spread = level_and_spread((vectors.sample @ sentence).numpy())
+            level, spread = level_and_spread(
+                (scorer.context.sample_of(scorer.corpus) @ sentence).numpy()
+            )
             radius = float((1 - vectors.centre @ vectors.centre).clamp_min(0).sqrt())
             self._plain = float(vectors.centre @ sentence) + radius * level, radius * spread
 
     def __call__(self, scores: Scores) -> NDArray[np.float64]:
-        standard = self._scorer.standardized(scores).astype(np.float64)
+        standard = (scores.astype(np.float64) - self._level) / self._spread
         chances = _sigmoid(self._curve[0] + self._curve[1] * (standard - _PIVOT))
         if self._plain is None:
             return chances
@@ -59,12 +67,8 @@ class Probability:
 
     def expected_below(self, score: float, places: float) -> float:
         """How many of so many separate places are right, though they score less than this."""
-        sample = self._scorer.sample
-        chances = self(sample[sample < score])
-        return places * float(chances[chances >= _FINDABLE].sum()) / max(1, len(sample))
-
-
-_FINDABLE = 0.05  # the curve is not fitted to scores below this, where it would count thousands
+        chances = self(self._sample[self._sample < score])
+        return places * float(chances[chances >= _FINDABLE].sum()) / max(1, len(self._sample))
 
 
 def _fit(

@@ -8,20 +8,22 @@ held-out training videos of Charades.
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool1d
 
 from dhd.cache.reader import FeatureCache
-from dhd.heads.detector import FILTERS, REACH, Detector, as_filters, leading_pairs
+from dhd.heads.detector import FILTERS, REACH, Detector, as_filters
+from dhd.search.candidates import Ids
 from dhd.search.centred import CentredVectors
 from dhd.search.filters import ClipTable
+from dhd.search.scorers.base import level_and_spread
 from dhd.train.filtered_footage import Footage, Spans
 
 _RIDGE = 0.6  # in variances of one feature of a step
 _PRIOR_ELSEWHERE = 0.3
 _WORD_WEIGHT, _PAIR_TEXT, _CONDITION_TEXT = 0.5, 0.7, 0.3  # where a pair's own labels count 1
 _HALF_TRUST = 8  # the labels at which a word or a pair gets half of its weight
-_WRONG_WEIGHT = 0.3  # of a wrong mark, against a label
-_UNSEEN_SHARE = 0.1  # of the footage in which seen pairs are found
-_BELOW = 3  # logits under the worst held-out label, where nothing else scores that much
+_WRONG_SHARE, _MOST_WRONG = 0.002, 4096  # a wrong mark counts as this much of the footage
+_UNSEEN_SHARE, _UNSEEN_LEVEL, _FEWEST_IDLE = 0.65, 4, 32
 _NEARLY_BEST = 0.9
 _FOLDS, _CALIBRATION_LABELS = 4, 4096
 _LEAST_SEPARATION, _LEAST_NOISE = 0.5, 0.05
@@ -30,22 +32,28 @@ _LEAST_SEPARATION, _LEAST_NOISE = 0.5, 0.05
 def fit_detector(
     cache: FeatureCache,
     labels: Spans,
+    words: Ids,
     wrong: Spans,
     is_held_out: np.ndarray,
     text: Tensor,
     listed: Tensor,
     conditions: int,
 ) -> Detector:
-    """`is_held_out` is by step. `listed` has the seen pairs, sorted, and then any others.
+    """`words` is (N, 2), each label's pair. `is_held_out` is by step.
 
-    `text` has the centred embeddings of the words and of those pairs, or zeros.
+    `listed` has the seen pairs, sorted, and then any others. `text` has
+    the centred embeddings of the words and of those pairs, or zeros.
     """
     timeline, vectors = cache.timeline, CentredVectors(ClipTable(cache, quiet=True))
     assert timeline is not None
     length = max(1, round(float(np.median(labels.last - labels.first))))
     footage = Footage(timeline, vectors, (timeline.positions >= 0) & ~is_held_out, length)
-    pairs, pair_of = np.unique(labels.words, axis=0, return_inverse=True)
-    model = _Model(footage, listed, len(pairs), text, conditions)
+    pairs, pair_of = np.unique(words, axis=0, return_inverse=True)
+    count = len(wrong.first)
+    _, mistakes = footage.sums(
+        wrong, torch.zeros(count).long(), 1, np.arange(count) >= count - _MOST_WRONG
+    )
+    model = _Model(footage, mistakes, listed, len(pairs), text, conditions)
 
     # Neighbouring labels look alike, so a fold is whole videos, or else long stretches.
     videos = timeline.video_at(labels.first)
@@ -56,23 +64,21 @@ def fit_detector(
     sums, kept = footage.sums(labels, slots, _FOLDS * len(pairs), is_kept)
     sums, counts = sums.unflatten(0, (_FOLDS, -1)), slots.bincount(minlength=len(sums))
     counts = counts.view(_FOLDS, -1).float()
-    ids = {tuple(pair): number for number, pair in enumerate(pairs.tolist())}
-    wrong_of = torch.tensor([ids[tuple(pair)] for pair in wrong.words.tolist()], dtype=torch.long)
-    wrong_sums, _ = footage.sums(wrong, wrong_of, len(pairs), np.zeros(len(wrong_of), bool))
-    against = wrong_sums, wrong_of.bincount(minlength=len(pairs))
 
     kept_pairs, held_out = torch.from_numpy(pair_of.ravel()[is_kept]), torch.zeros(len(kept))
     for fold in range(_FOLDS):
-        others = model.learn(sums.sum(0) - sums[fold], counts.sum(0) - counts[fold], *against)
+        others = model.learn(sums.sum(0) - sums[fold], counts.sum(0) - counts[fold])
         own = torch.from_numpy(folds[is_kept] == fold)
         weights = model.pair_weights(others)
         held_out[own] = (
             kept[own] * (weights / model.spread(weights)[:, None])[kept_pairs[own]]
         ).sum(1)
-    learned = model.learn(sums.sum(0), counts.sum(0), *against)
+    learned = model.learn(sums.sum(0), counts.sum(0))
     steps = np.bincount(pair_of.ravel(), labels.last - labels.first)
     shares = torch.from_numpy(steps / footage.is_usable.sum()).float()
-    calibration, threshold = model.calibrate(learned, held_out, kept_pairs, shares)
+    calibration, threshold = model.calibrate(
+        learned, sums.sum(0) / counts.sum(0)[:, None], held_out, kept_pairs, shares
+    )
     return Detector(
         seconds=torch.tensor(length / timeline.fps),
         centre=vectors.centre,
@@ -89,7 +95,13 @@ class _Model:
     """Weights, as flat vectors for the conditions, the objects and the seen pairs."""
 
     def __init__(
-        self, footage: Footage, listed: Tensor, seen: int, text: Tensor, conditions: int
+        self,
+        footage: Footage,
+        wrong: Tensor,
+        listed: Tensor,
+        seen: int,
+        text: Tensor,
+        conditions: int,
     ) -> None:
         self.pairs, self._words = listed[:seen], len(text) - len(listed)
         self._covariance, self._mean = footage.covariance, footage.mean
@@ -102,6 +114,7 @@ class _Model:
                 len(trained), dim / 2
             )
         ridge = _RIDGE / dim * torch.block_diag(*[torch.linalg.inv(prior)] * FILTERS)
+        ridge += wrong.T @ wrong * min(_WRONG_SHARE, 1 / max(1, len(wrong)))
         self._factor = torch.linalg.cholesky(footage.covariance + ridge)
 
         text = as_filters(text).flatten(1)
@@ -121,12 +134,11 @@ class _Model:
         """The standard deviation of each row's score over the footage."""
         return ((weights @ self._covariance) * weights).sum(1).clamp_min(1e-12).sqrt()
 
-    def learn(self, sums: Tensor, counts: Tensor, wrong: Tensor, wrongs: Tensor) -> Tensor:
-        """From each pair's sum of labels and of wrong marks, with their numbers."""
+    def learn(self, sums: Tensor, counts: Tensor) -> Tensor:
+        """From each pair's sum of labels, and their number."""
         words, twice = self.pairs.T.flatten(), torch.arange(len(sums)).repeat(2)
         by_word = torch.zeros(self._words, sums.shape[1]).index_add_(0, words, sums[twice])
         labels = torch.cat([torch.zeros(self._words).index_add_(0, words, counts[twice]), counts])
-        sums = sums - (_WRONG_WEIGHT * (counts / wrongs.clamp_min(1)).clamp_max(1))[:, None] * wrong
         weights = torch.cholesky_solve(torch.cat([by_word, sums]).T, self._factor).T
         own = 1 + 2 * _WORD_WEIGHT - self._word_weights[self.pairs].sum(1)
         trust = labels / (labels + _HALF_TRUST * self._has_text).clamp_min(1)
@@ -140,7 +152,7 @@ class _Model:
         return rows[self.pairs].sum(1) + rows[self._words :]
 
     def calibrate(
-        self, learned: Tensor, held_out: Tensor, pairs: Tensor, shares: Tensor
+        self, learned: Tensor, label_means: Tensor, held_out: Tensor, pairs: Tensor, shares: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The detector's `calibration` and `threshold`, from held-out labels' standard scores.
 
@@ -157,32 +169,43 @@ class _Model:
         right = held_out * slopes[pairs] + offsets[pairs]
         slopes = slopes / self.spread(weights)
         anywhere = self._windows @ weights.T * slopes + offsets
-        threshold = _best_threshold(right, anywhere.flatten(), shares.mean())
+        threshold = _best_threshold(right, anywhere, shares.mean())
 
-        # No label tells how an unseen pair scores, so they get a share of what the seen ones find.
-        words = (learned + self.text[: len(learned)])[: self._words]
-        scores = (self._windows + self._mean) @ words.T
-        leading = leading_pairs(scores, self._conditions)
-        sums = scores.gather(1, leading.flatten(1)).view_as(leading).sum(2)
-        codes = torch.tensor([self._words, 1])
-        sums[torch.isin(leading @ codes, self.pairs @ codes)] = sums.min()
-        is_taken = (anywhere >= threshold).any(1)  # there a seen pair explains them
-        best = sums.amax(1)[~is_taken | is_taken.all()]
-        level = best.quantile(1 - _UNSEEN_SHARE * is_taken.float().mean())
+        level = self._unseen_level(learned, (anywhere >= threshold).any(1), label_means)
         seen = torch.stack([slopes, offsets - slopes * (weights @ self._mean)], 1)
         unseen = torch.stack([slopes.median(), threshold - slopes.median() * level])
         return torch.cat([seen, unseen[None]]), threshold
 
+    def _unseen_level(self, learned: Tensor, is_taken: Tensor, label_means: Tensor) -> Tensor:
+        """The score from which an unseen pair is found, which no label tells.
+
+        It is well towards what the seen pairs' words alone give their labels, and far above the
+        best pairs' in the windows where none `is_taken`.
+        """
+        words = (learned + self.text[: len(learned)])[: self._words]
+        level = (
+            _UNSEEN_SHARE * ((label_means + self._mean) * words[self.pairs].sum(1)).sum(1).median()
+        )
+        is_idle = max_pool1d(is_taken[None].float(), 5, 1, 2)[0] == 0
+        if is_idle.sum() < _FEWEST_IDLE:
+            return level
+        scores = (self._windows[is_idle] + self._mean) @ words.T
+        best = sum(side.amax(1) for side in scores.tensor_split([self._conditions], 1))
+        usual, spread = level_and_spread(np.asarray(best))
+        return level.clamp_min(usual + _UNSEEN_LEVEL * spread)
+
 
 def _best_threshold(right: Tensor, anywhere: Tensor, share: Tensor) -> Tensor:
-    """The logit with the best recall of held-out labels, squared, for the footage that passes.
+    """The logit with the best recall of held-out labels, squared, for the peaks that pass.
 
     That ranks as precision times recall does, however many events went unlabelled (Lee and Liu,
-    ICML 2003).
+    ICML 2003). `anywhere` is (n, P), for windows that overlap by half.
     """
-    tried = torch.linspace(float(right.min()) - _BELOW, float(right.max()), 200)
-    recall, passing = (
-        1 - torch.searchsorted(x.sort()[0], tried) / len(x) for x in (right, anywhere)
-    )
-    merit = recall**2 / torch.maximum(passing, recall * share).clamp_min(1e-12)
-    return tried[(merit >= _NEARLY_BEST * merit.max()).int().argmax()]
+    peaks = anywhere.T[max_pool1d(anywhere.T, 5, 1, 2) == anywhere.T]
+    lowest = torch.minimum(right.min(), peaks.median())
+    tried = torch.linspace(float(lowest), float(right.max()), 400)
+    found, passing = (len(x) - torch.searchsorted(x.sort()[0], tried) for x in (right, peaks))
+    labelled = share * anywhere.numel() / 2  # about how many of the peaks are the labels' own
+    recall = found / len(right)
+    merit = recall**2 / torch.maximum(passing, recall * labelled).clamp_min(1e-12)
+    return tried[merit >= _NEARLY_BEST * merit.max()].median()

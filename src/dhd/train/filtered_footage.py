@@ -20,12 +20,10 @@ _MOST_DIM = 512  # beyond it the covariance costs more than it gives
 
 @dataclass(frozen=True, eq=False)
 class Spans:
-    """Steps of a timeline from `first` up to `last`, each with its pair's two words."""
+    """Steps of a timeline from `first` up to `last`."""
 
     first: Ids
     last: Ids
-    words: Ids
-    """(N, 2) places among the conditions followed by the objects."""
 
 
 class Footage:

@@ -88,14 +88,9 @@ def train_detector(
 ) -> Detector:
     conditions, objects = words.shape
     shift = np.array([0, conditions])
-    labels = Spans(
-        *cache.row_steps(samples.rows), np.stack(divmod(samples.pairs, objects), 1) + shift
-    )
-    against = Spans(labels.first[:0], labels.last[:0], labels.words[:0])
+    labels, against = Spans(*cache.row_steps(samples.rows)), Spans(*np.empty((2, 0), np.int64))
     if wrong is not None:
-        ids = words.encode(list(zip(wrong.condition, wrong.object, strict=True)))
-        rows = np.flatnonzero((ids >= 0).all(1) & np.isin(ids @ [objects, 1], samples.pairs))
-        against = Spans(*cache.relabelled(wrong).row_steps(rows), ids[rows] + shift)
+        against = Spans(*cache.relabelled(wrong).row_steps(np.arange(len(wrong))))
     seen = np.unique(samples.pairs)
     flat = np.append(seen, np.setdiff1d(np.flatnonzero(listed), seen))
     pairs = torch.from_numpy(np.stack(divmod(flat, objects), 1) + shift)
@@ -111,4 +106,5 @@ def train_detector(
     is_held_out = held_out_steps(cache)
     for first, last in zip(labels.first, labels.last, strict=True):
         is_held_out[first:last] = False  # a published split may overlap its own train rows
-    return fit_detector(cache, labels, against, is_held_out, text, pairs, conditions)
+    own = np.stack(divmod(samples.pairs, objects), 1) + shift
+    return fit_detector(cache, labels, own, against, is_held_out, text, pairs, conditions)

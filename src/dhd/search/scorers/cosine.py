@@ -1,13 +1,17 @@
-"""Scoring with no head: by the cosine between frozen features and one vector."""
+"""Scoring with no head: by cosines between frozen features and a few vectors."""
 
 import copy
 from functools import cached_property, partial
 from typing import Self
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from dhd.heads.detector import CHANGE, FILTERS, filtered, reach, steady_part
 from dhd.search.candidates import Candidates, Ids, Scores
-from dhd.search.corpus import Corpus
+from dhd.search.corpus import Corpus, Windows
 from dhd.search.index.base import Index
 from dhd.search.index.lookup import Lookup
 from dhd.search.scorers.base import Scorer
@@ -22,30 +26,47 @@ class Cosine(Scorer):
     is_stepwise = True
     vector: Tensor
     """(dim,) on the CPU, among the context's centred `vectors`."""
-
+    filters: Tensor | None = None
+    """(F, dim) in a timeline, more vectors, whose cosines go through a detector's filters."""
+    filter_length = 0
     cut_seconds: float | None = None
     """A moment's length, where something better than the footage tells it."""
 
-    def plus(self, vector: Tensor) -> Self:
-        """With the product with `vector` added, in standard deviations of its own score."""
+    def plus(self, vector: Tensor, change: Tensor | None = None, length: int = 0) -> Self:
+        """With products added, in standard deviations of its own score.
+
+        That with `change` is of how the steps change within about `length` of them.
+        """
         spread, total = self.usual[1], copy.copy(self)
         total.vector = self.vector + spread * vector
+        if change is not None:
+            own = torch.zeros(FILTERS, len(vector)) if self.filters is None else self.filters
+            total.filters, total.filter_length = own.clone(), self.filter_length or length
+            total.filters[CHANGE] += spread * change
         del total.sample, total.usual
         return total
 
     @property
+    def steady(self) -> Tensor:
+        """The one vector that gives the same scores where nothing changes."""
+        return self.vector if self.filters is None else self.vector + steady_part(self.filters)
+
+    @property
     def seconds(self) -> float:
-        return self.cut_seconds or self.context.pace.seconds(self.vector)
+        return self.cut_seconds or self.context.pace.seconds(self.steady)
 
     @cached_property
     def sample(self) -> Scores:
-        return (self.context.vectors.sample @ self.vector).numpy()
+        return (self.context.vectors.sample @ self.steady).numpy()
 
     def scores(self, features: Tensor) -> Tensor:
-        return self.context.vectors.cosines(features, self.vector)
+        return self.context.vectors.cosines(features, self.steady)
 
     def score_steps(self, features: Tensor, length: int) -> Tensor:
-        return self.scores(features)
+        if self.filters is None:
+            return self.scores(features)
+        cosines = self.context.vectors.cosines(features, self._all_vectors)
+        return self._summed(cosines, np.ones(len(features) - 1, bool))
 
     @property
     def index(self) -> Index:
@@ -54,7 +75,7 @@ class Cosine(Scorer):
     def shortlist(self, lookup: Lookup, corpus: Corpus, top: int) -> Candidates | None:
         lengths = corpus.length, lookup.corpus.length
         count = round((_SHORTLIST + _SHORTLIST_PER_HIT * top) * (max(lengths) / min(lengths)))
-        if (entries := lookup.shortlist("features", self.vector, count)) is None:
+        if (entries := lookup.shortlist("features", self.steady, count)) is None:
             return None
         return self._scored(corpus, corpus.around(lookup.corpus, lookup.ids[entries]))
 
@@ -65,4 +86,22 @@ class Cosine(Scorer):
 
     def _scored(self, corpus: Corpus, ids: Ids) -> Candidates:
         score = partial(self.context.vectors.scores, query=self.vector)
-        return Candidates(ids, corpus.mean_over_steps(ids, score))
+        if self.filters is None or not len(ids):
+            return Candidates(ids, corpus.mean_over_steps(ids, score))
+        assert isinstance(corpus, Windows)
+        margin = reach(self.filters, self.filter_length)
+        around = corpus.timeline.steps_around(ids, ids + corpus.sizes(ids), margin)
+        cosines = torch.from_numpy(self.context.vectors.scores(around, self._all_vectors))
+        scores = self._summed(cosines, corpus.timeline.are_joined(around)).numpy()
+        return Candidates(
+            ids, corpus.mean_over_steps(ids, lambda s: scores[around.searchsorted(s)])
+        )
+
+    @property
+    def _all_vectors(self) -> Tensor:
+        assert self.filters is not None
+        return torch.cat([self.filters, self.vector[None]]).T
+
+    def _summed(self, cosines: Tensor, joined: NDArray[np.bool_]) -> Tensor:
+        smooth = filtered(cosines[:, :-1].double(), joined, self.filter_length)
+        return smooth.sum(1).float() + cosines[:, -1]

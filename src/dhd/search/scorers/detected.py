@@ -2,22 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from dhd.heads.detector import REACH, filtered, steady_part
-from dhd.search.candidates import Candidates, Ids, Scores
 from dhd.search.context import Context
-from dhd.search.corpus import Corpus, Windows
 from dhd.search.request import SearchRequest
 from dhd.search.scorers.cosine import Cosine
 
-_NEW_CONDITION, _NEW_OBJECT = 0.3, 0.0  # what is left of the other word's weight then
+# What is left of an object's weight beside a new condition. A condition misleads on a new object.
+_NEW_CONDITION = 0.3
 
 
 class Detected(Cosine):
-    """The detector's filters of the steps. `vector` is their likeness to a plain cosine."""
+    """What the labels taught of the query's words, in standard deviations of the footage."""
 
     options = ("text", "condition", "object")
 
@@ -36,14 +32,12 @@ class Detected(Cosine):
         vocabulary, (condition, object, _) = context.run.vocabulary, words.known
         ids = [vocabulary.condition_ids[condition]] if condition else []
         ids += [len(vocabulary.conditions) + vocabulary.object_ids[object]] if object else []
-        self._filters = words.share * detector.weights(ids, with_text=not words.has_sentence)
-        if words.has_new:
-            self._filters *= _NEW_CONDITION if object else _NEW_OBJECT
-        self._length = timeline.steps_in(float(detector.seconds))
-        self.vector = self._steady = steady_part(self._filters)
+        share = words.share * (1 if not words.has_new else _NEW_CONDITION if object else 0)
+        self.filters = share * detector.weights(ids, with_text=not words.has_sentence)
+        self.filter_length = timeline.steps_in(float(detector.seconds))
+        self.vector = torch.zeros_like(detector.centre)
         self.has_seen_it = words.is_labelled
-        # Its weights are in standard deviations already.
-        self.weight = self.usual[1] if self._filters.any() else 0
+        self.weight = self.usual[1] if self.filters.any() else 0
         if words.is_labelled:
             self.cut_seconds = float(detector.seconds)
         if self.weight:
@@ -51,29 +45,3 @@ class Detected(Cosine):
 
     def reading(self) -> dict[str, Any]:
         return self._words.explained()
-
-    def score_steps(self, features: Tensor, length: int) -> Tensor:
-        scores = self.context.vectors.cosines(features, self._queries)
-        return self._summed(scores, np.ones(len(features) - 1, bool))
-
-    def _scored(self, corpus: Corpus, ids: Ids) -> Candidates:
-        assert isinstance(corpus, Windows)
-        timeline = corpus.timeline
-
-        def score(steps: Ids) -> Scores:
-            around = timeline.steps_around(ids, ids + corpus.sizes(ids), REACH * self._length)
-            scores = torch.from_numpy(self.context.vectors.scores(around, self._queries))
-            scores = self._summed(scores, timeline.are_joined(around))
-            return scores.numpy()[np.searchsorted(around, steps)]
-
-        return Candidates(ids, corpus.mean_over_steps(ids, score) if len(ids) else ids.astype("f4"))
-
-    @property
-    def _queries(self) -> Tensor:
-        """(D, F + 1) the filters' weights, and whatever was added to `vector`."""
-        return torch.cat([self._filters, (self.vector - self._steady)[None]]).T
-
-    def _summed(self, scores: Tensor, joined: np.ndarray) -> Tensor:
-        return (
-            filtered(scores[:, :-1].double(), joined, self._length).sum(1) + scores[:, -1]
-        ).float()
