@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dhd.base.checkpoints import checkpoint
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
 from dhd.heads.detector import Detector
@@ -119,6 +120,7 @@ def _spans(
         for window in windows[means[windows, column].argsort(descending=True)].tolist():
             if is_used[window : window + size].any():
                 continue
+            checkpoint()
             low, high = max(window - REACH * length, 0), window + size + REACH * length
             around = window - low, window + size - low
             span = low + np.array(best_span(own[low:high], features[low:high], around, length))
@@ -151,6 +153,7 @@ def _unexplained(found: list[_Found], detector: Detector) -> list[_Found]:
     kept: list[_Found] = []
     at_step: dict[int, list[_Found]] = {}
     for span in sorted(found, key=lambda s: -s.logit - _RIVAL * detector.is_seen(s.pair)):
+        checkpoint()
         is_seen = detector.is_seen(span.pair)
         rivals = (o.logit for o in at_step.get(span.middle, ()) if set(o.pair) & set(span.pair))
         if all(is_seen and o - span.logit < max(_RIVAL, _RIVAL_SHARE * o) for o in rivals):
