@@ -134,7 +134,7 @@ def moments(trial):
     events, (file, split) = trial.events, (trial.options.moments, trial.options.split)
     rows = events.cache.relabelled(file).rows
     judged = {
-        path for path, name in zip(rows.path, rows.split, strict=True) if name in (split, "test")
+        path for path, name in zip(rows.path, rows.split, strict=True) if name == split
     }
     run = trial.fit([row for row in events.labels(events.pairs) if row["path"] not in judged])
     for name, own in (("Bare text", None), ("The run", run)):

@@ -2,7 +2,7 @@
 
 python -m benchmarks.search.timeline_index FOLDER [--hours 1000] [--head dhd-plus] [--clips]
 
-A run that trained on the timeline uses the cache's index. One that trained on `--clips` has its own.
+A run of the timeline uses the cache's index. One that trained on `--clips` has its own.
 """
 
 import argparse
@@ -36,9 +36,7 @@ def trained_run(folder, hours, head, on_clips):
     data, run = dhd.FeatureCache(cache), folder / f"run-{hours}"
     if on_clips:
         cut, labels = data.relabelled(labels), None
-        data = write_cache(
-            folder / f"clips-{hours}", data.identity, cut.rows, cut.features[:], text
-        )
+        data = write_cache(folder / f"clips-{hours}", cut.rows, [cut.features[:]], text)
     dhd.fit(data, run, head=head, manifest=labels, config={"epochs": 2}, overwrite=True)
     return run, cache
 

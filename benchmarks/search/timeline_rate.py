@@ -39,7 +39,7 @@ def thinned(cache, every, offset, folder):
 def overlaps(engine, cache, moments, length, shift):
     own, spans = dict(zip(cache.videos.tolist(), engine.cache.videos.tolist(), strict=True)), []
     for video, text in zip(moments.videos.tolist(), moments.texts, strict=True):
-        scorer = engine.scorer(SearchRequest(text, length=length))
+        scorer = engine.scorer(SearchRequest(text, length=length or None))
         (hit,) = engine.find(scorer, engine.clips.select().only(own[video]), 1, exact=True)
         spans.append((hit.start + shift, hit.end + shift))
     return iou(*np.transpose(spans), moments.rows.start, moments.rows.end)
@@ -50,7 +50,7 @@ def main():
     parser.add_argument("timeline", type=Path)
     parser.add_argument("moments", type=Path)
     parser.add_argument("--every", type=int, nargs="+", required=True)
-    parser.add_argument("--lengths", type=float, nargs="+", default=[8])
+    parser.add_argument("--lengths", type=float, nargs="+", default=[0], help="0 is the default")
     parser.add_argument("--split", default="val")
     options = parser.parse_args()
     cache = dhd.FeatureCache(options.timeline)

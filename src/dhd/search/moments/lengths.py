@@ -1,7 +1,6 @@
 """How long a moment is taken to last."""
 
 from contextlib import suppress
-from statistics import geometric_mean
 
 import numpy as np
 from torch import Tensor
@@ -34,12 +33,15 @@ class Pace:
             fits = (anchors + lag < ends) & timeline.hold(anchors, anchors + lag + 1)
             if fits.sum() >= _LEAST_ANCHORS:
                 self._changes.append(vectors.at(anchors[fits] + lag) - here[fits])
+        # One direction's changes are noisy in a few minutes of footage.
+        self._query_weight = min(1, len(stored) / _ANCHORS) / 2
         self._overall = self._lag([float(change.square().mean()) for change in self._changes])
 
     def seconds(self, query: Tensor) -> float:
         own = self._lag([float((change @ query).square().mean()) for change in self._changes])
-        lags = [lag for lag in (own, self._overall) if lag]
-        return float(np.clip(geometric_mean(lags or [DEFAULT_SECONDS]), _SHORTEST, _LONGEST))
+        overall = self._overall or own or DEFAULT_SECONDS
+        seconds = overall * ((own or overall) / overall) ** self._query_weight
+        return float(np.clip(seconds, _SHORTEST, _LONGEST))
 
     def _lag(self, variogram: list[float]) -> float | None:
         """After how long most of the change has happened."""
