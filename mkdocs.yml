@@ -30,6 +30,6 @@ nav:
       - datasets/ego-exo4d.md
   - Features: [extract.md, encoders.md, cache.md, timelines.md]
   - Models: [training.md, heads.md, baselines.md, method.md, runs.md]
-  - Using a run: [evaluation.md, comparing.md, predict.md, search.md, serve.md, sweeps.md, reports.md]
+  - Using a run: [evaluation.md, comparing.md, predict.md, search.md, finding.md, serve.md, sweeps.md, reports.md]
   - Measurements: [results.md, performance.md]
   - Development: [architecture.md]

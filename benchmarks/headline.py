@@ -10,6 +10,11 @@ IMPORT_CHARADES = (
     "dhd cache import {data}/charades-clip/manifest.csv {data}/charades-clip/takes.npz "
     f"-o {{work}}/charades --frames 8 {CLIP_TEXT}"
 )
+TIMELINE_FILES = "charades-clip/takes.csv", "charades-clip/takes.npz"
+IMPORT_TIMELINE = (
+    "dhd cache import {data}/charades-clip/takes.csv {data}/charades-clip/takes.npz "
+    f"-o {{work}}/charades-timeline --timeline {CLIP_TEXT}"
+)
 
 
 @dataclass
@@ -88,11 +93,18 @@ FIGURES = {
     "moments": Figure(
         "Moments found with no labels, on Charades-STA",
         [
-            "dhd cache import {data}/charades-clip/takes.csv {data}/charades-clip/takes.npz "
-            f"-o {{work}}/charades-timeline --timeline {CLIP_TEXT}",
+            IMPORT_TIMELINE,
             "benchmarks.search.moments {work}/charades-timeline {data}/charades-clip/moments.csv",
         ],
-        needs=("charades-clip/takes.csv", "charades-clip/takes.npz", "charades-clip/moments.csv"),
+        needs=(*TIMELINE_FILES, "charades-clip/moments.csv"),
+    ),
+    "marks": Figure(
+        "What marks gain, on Charades",
+        [
+            IMPORT_TIMELINE,
+            "benchmarks.search.marks {work}/charades-timeline {data}/charades-clip/manifest.csv",
+        ],
+        needs=(*TIMELINE_FILES, "charades-clip/manifest.csv"),
     ),
     "extraction": Figure(
         "Extracting 720p footage, and a first search",
