@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +12,12 @@ from operator import getitem
 from pathlib import Path
 
 import pytest
+from support.footage import planted, timeline_cache
 from support.retrieval import QUERIES, assert_as_scanned, scores_of
 
 import dhd
 from dhd.search.index import store
+from dhd.search.index.faiss_index import VectorIndex
 
 
 def damaged_contents(content, rng):
@@ -110,6 +113,48 @@ def test_a_read_only_run_can_be_found_up_to_date(run, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)  # permissions do not bind root
     assert run.index().added == 0
     assert not (run.path / ".lock").exists()
+
+
+@pytest.mark.parametrize("kind", ["cache", "run"])
+def test_a_read_only_folder_is_named_with_the_cure(run, small_cache, kind, cli, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda _, mode, **__: mode != os.W_OK)
+    path = run.path if kind == "run" else small_cache.path
+    assert f"{path} is read-only, so its index" in cli("index", path, fails=True).stderr
+
+
+@pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="it reads Linux's memory map")
+def test_an_index_is_not_in_memory_while_it_is_built(run, large_cache, monkeypatch):
+    def resident_share():
+        blocks = Path("/proc/self/smaps").read_text().split(str(run.path))[1:]
+        sizes = [re.search(r"Size: +(\d+).*?Rss: +(\d+)", block, re.DOTALL) for block in blocks]
+        return sum(int(size[2]) for size in sizes) / sum(int(size[1]) for size in sizes)
+
+    shares, arrays = [], VectorIndex.arrays
+    monkeypatch.setattr(
+        VectorIndex, "arrays", lambda *given: shares.append(resident_share()) or arrays(*given)
+    )
+    run.index(cache=large_cache)
+    assert max(shares) < 0.25
+
+
+def test_a_damaged_index_is_given_up_after_one_warning(large_cache, tmp_path, caplog):
+    searcher = dhd.Searcher(shutil.copytree(large_cache.path, tmp_path / "cache"))
+    (codes,) = Path(searcher.index().path).glob("*features_faiss*")
+    codes.write_bytes(codes.read_bytes()[:-1] + b"?")
+    for row in range(3):
+        assert searcher.search(like_row=row)[0].row == row
+    assert caplog.text.count("is missing or damaged") == 1
+
+
+def test_a_timeline_with_no_whole_window_yet_says_so(run, tmp_path):
+    cache = timeline_cache(tmp_path / "timeline", {"a.mp4": planted(100, [])})
+    run.index(cache=cache, length=4)
+    partial = dhd.FeatureCache(cache.path)
+    partial.timeline.positions[3:] = -1
+    with pytest.raises(dhd.DhdError, match="holds too few steps yet"):
+        run.search(condition="open", object="door", cache=partial, length=4)
+    with pytest.raises(dhd.DhdError, match="holds too few steps yet"):
+        dhd.Searcher(partial).search("open door")
 
 
 def test_a_search_opens_the_index_that_replaces_the_one_it_found(run, monkeypatch, caplog):

@@ -38,6 +38,12 @@ def test_a_sentence_with_examples(searcher):
     assert starts(searcher.search(like=[red, blue], top=2)) == [700, 900]
 
 
+def test_a_row_is_a_number(searcher):
+    with pytest.raises(dhd.DhdError, match="Files go in like"):
+        searcher.search(like_row="a.mp4")
+    assert searcher.search(like=0, start=900, end=908) == searcher.search(like=("a.mp4", 900, 908))
+
+
 def test_not_this(searcher):
     assert starts(searcher.search("open door", top=3)) == [100, 300, 500]
     assert starts(searcher.search("open door", without="peel lemon", top=2)) == [100, 500]
