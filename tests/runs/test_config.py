@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import contextmanager
 from dataclasses import make_dataclass
 
@@ -196,6 +197,26 @@ def test_flags_override_the_file(cache, cli, tmp_path):
 def test_a_mistake_is_named_and_writes_nothing(cache, cli, tmp_path, flags, message):
     assert message in cli("train", cache, "-o", tmp_path / "run", *flags.split(), fails=True).stderr
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", "lr: 0.1\nepochs: 2\nlr: 0.2"),
+        ("a.yaml", "set: {lr: 0.1, lr: 0.2}"),
+        ("a.json", '{"lr": 0.1, "lr": 0.2}'),
+        ("a.toml", "lr = 0.1\nLearning-Rate = 0.2"),
+    ],
+)
+def test_a_setting_with_two_values_is_refused(cache, cli, tmp_path, name, text):
+    (file := tmp_path / name).write_text(text)
+    message = cli("train", cache, "-o", tmp_path / "run", "--config", file, fails=True).stderr
+    assert re.search(rf"{name}: \w+ is given twice, as lr: 0.1 and as .*: 0.2", message)
+
+
+def test_a_value_may_be_repeated_or_override_a_merged_one(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("<<: {lr: 1, epochs: 2}\nlr: 3\nlearning_rate: 3")
+    assert read_config(file) == {"learning_rate": 3, "epochs": 2}
 
 
 def test_an_old_config_stands_in_for_the_defaults_but_not_for_what_its_user_chose():

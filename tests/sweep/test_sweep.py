@@ -290,6 +290,7 @@ def test_a_sweep_file_gives_each_head_its_own_settings(sweep, tmp_path):
         ("gird: {lr: [1]}", "Did you mean 'grid'?"),
         ("", "is empty"),
         ("grid: [lr]", "grid must map settings"),
+        ("seed: 1\nseeds: [2, 3]", "seeds is given twice"),
         ("variants: [{head: linear, alpha: 2}, {head: dhd}]", "'alpha' for linear"),
     ],
 )

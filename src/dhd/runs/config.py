@@ -5,8 +5,9 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -176,13 +177,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
 def read_config(source: ConfigSource) -> dict[str, Any]:
     """Settings with normalised keys, from a mapping or a TOML, YAML or JSON file."""
     if source is None or isinstance(source, Mapping):
-        return {normalize_key(key): value for key, value in (source or {}).items()}
+        return unique_settings((source or {}).items())
     path = Path(source)
     parsers: dict[str, Any] = {
         ".toml": lambda data: tomllib.loads(data.decode("utf-8-sig")),
-        ".json": json.loads,
-        ".yaml": yaml.safe_load,
-        ".yml": yaml.safe_load,
+        ".json": partial(json.loads, object_pairs_hook=_without_repeats),
+        ".yaml": partial(yaml.load, Loader=_YamlLoader),
+        ".yml": partial(yaml.load, Loader=_YamlLoader),
     }
     if path.suffix.lower() not in parsers:
         raise DhdError(f"{path}: a config file's name must end in {', '.join(parsers)}.")
@@ -190,10 +191,40 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
         raise DhdError(f"There is no config file {path}. Check the path.")
     try:
         settings = parsers[path.suffix.lower()](path.read_bytes()) or {}
+        if not isinstance(settings, dict):
+            raise DhdError("it must map keys to values, as in: epochs: 20")
+        return read_config(settings)
+    except DhdError as error:
+        raise DhdError(f"{path}: {error}") from None
     except UnicodeDecodeError as error:
         raise DhdError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise DhdError(f"{path} does not parse: {' '.join(str(error).split())}") from error
-    if not isinstance(settings, dict):
-        raise DhdError(f"{path} must map keys to values, as in: epochs: 20")
-    return read_config(settings)
+
+
+def unique_settings(
+    items: Iterable[tuple[Any, Any]], normalize: Callable[[Any], str] = normalize_key
+) -> dict[str, Any]:
+    """Values by normalised key. Two values for one key are refused, however it is spelled."""
+    found: dict[str, tuple[Any, Any]] = {}
+    for key, value in items:
+        first_key, first = found.setdefault(normalize(key), (key, value))
+        if first is not value and first != value:
+            raise DhdError(
+                f"{normalize(key)} is given twice, as {first_key}: {first!r} and as "
+                f"{key}: {value!r}. Keep one."
+            )
+    return {name: value for name, (_, value) in found.items()}
+
+
+_without_repeats = partial(unique_settings, normalize=str)
+
+
+class _YamlLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of a repeated key. Only one that `<<` merges in may be overridden."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        own = [pair for pair in node.value if pair[0].value != "<<"]
+        mapping = super().construct_mapping(node, deep=True)
+        _without_repeats((key.value, self.construct_object(value)) for key, value in own)
+        return mapping

@@ -10,7 +10,7 @@ from typing import Any
 
 from dhd.base.errors import DhdError, check_choice, did_you_mean
 from dhd.heads.registry import find_head, head_name
-from dhd.runs.config import Request, config_fields, normalize_key, read_config
+from dhd.runs.config import Request, config_fields, normalize_key, read_config, unique_settings
 
 MOST_RUNS = 10_000
 _FILE_KEYS = ("heads", "seeds", "preset", "set", "grid", "vary", "variants", "ablation")
@@ -123,7 +123,8 @@ def _listed(key: str, values: Any) -> list[Any]:
 
 def read_plan(path: str | os.PathLike[str]) -> Plan:
     """A sweep file in TOML, YAML or JSON."""
-    stored = {_FILE_SYNONYMS.get(k, k): v for k, v in read_config(path).items() if v is not None}
+    given = [(key, value) for key, value in read_config(path).items() if value is not None]
+    stored = unique_settings(given, lambda key: _FILE_SYNONYMS.get(key, key))
     if not stored:
         raise DhdError(f"{path} is empty. A sweep file has {', '.join(_FILE_KEYS)}.")
     for key in stored:
