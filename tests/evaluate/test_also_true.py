@@ -12,6 +12,7 @@ WORDS = Vocabulary(("open", "turn", "turn off"), ("door", "light switch", "nuts,
 
 def read(*cells, column="also_true"):
     rows = SimpleNamespace(source="m.csv", lines=range(2, 9), extra={column: list(cells)})
+    rows.condition, rows.object = ["open", ""], ["window", ""]
     found = also_true(rows, np.arange(len(cells)), WORDS)
     return [(place, WORDS.conditions[pair // 3], WORDS.objects[pair % 3]) for place, pair in found]
 
@@ -41,11 +42,11 @@ def test_a_label_may_hold_a_comma():
     ]
 
 
-def test_unknown_pairs_are_named_and_left_out(caplog):
-    assert read("open door", "open dor; turn door") == [(0, "open", "door"), (1, "turn", "door")]
-    assert "m.csv, row 3: 'open dor'" in caplog.text
+def test_a_label_of_rows_outside_the_splits_is_no_query():
+    assert read("turn window; turn door") == [(0, "turn", "door")]
 
 
-def test_a_column_without_one_known_pair_is_refused():
-    with pytest.raises(dhd.DhdError, match=r"m\.csv, row 2: 'door open'.*the condition first"):
-        read("door open")
+@pytest.mark.parametrize("entry", ["open dor", "door open", "shut door", "open door turn door"])
+def test_an_unknown_pair_is_refused(entry):
+    with pytest.raises(dhd.DhdError, match=rf"m\.csv, row 3: '{entry}'.*the condition first"):
+        read("open door", f"{entry}; turn door")

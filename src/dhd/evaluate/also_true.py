@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError, some
-from dhd.base.progress import log
 from dhd.manifest.rows import Rows, normalize_label
 from dhd.manifest.vocabulary import Vocabulary
 
@@ -23,22 +22,21 @@ def also_true(rows: Rows, chosen: NDArray[np.int64], vocabulary: Vocabulary) -> 
     """(n, 2) a place in `chosen`, and a pair that its row lists: `condition * objects + object`."""
     column = next((name for name in rows.extra if "".join(_words(name)) == "alsotrue"), None)
     read, found = cache(_CellReader(vocabulary).read), []
-    unknown: dict[str, int] = {}
+    # A pair with a label of rows outside the splits is no mistake, but it is never a query.
+    every = vocabulary.extended(filter(None, rows.condition), filter(None, rows.object))
+    read_any, unknown = cache(_CellReader(every).read), dict[str, int]()
     for place, row in enumerate(chosen.tolist() if column else ()):
         pairs, others = read(rows.extra[column or ""][row])
         found += [(place, pair) for pair in pairs]
-        for text in others:
+        for text in read_any(rows.extra[column or ""][row])[1] if others else ():
             unknown.setdefault(text, rows.lines[row])
     if unknown:
         (text, line), *rest = unknown.items()
-        fault = (
+        raise DhdError(
             f"{rows.source}, row {line}: {text!r} in {column} is not a condition and an object "
             f"of the vocabulary{f' (likewise {some([text for text, _ in rest])})' if rest else ''}."
+            " Delete it, or write each pair as its labels, the condition first: open door; hold cup"
         )
-        cure = "Write each pair as its labels, the condition first: open door; hold cup"
-        if not found:
-            raise DhdError(f"{fault} {cure}")
-        log.warning("%s Such entries are ignored. %s", fault, cure)
     return np.array(found, np.int64).reshape(-1, 2)
 
 
