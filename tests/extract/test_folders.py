@@ -27,6 +27,7 @@ def test_a_folder_gives_its_footage_and_nothing_else(tmp_path, extract):
     folder = tmp_path / "footage"
     video = write_video(folder / "june/ferry.mp4", 10).read_bytes()
     previews = ("june/@eaDir/ferry.mp4/FILM_M.mp4", "PRIVATE/M4ROOT/SUB/C1S03.MP4", "GL01.LRV")
+    previews += ("MISC/THM/100/DJI_1.jpg", "a.fcpbundle/June/Transcoded Media/Proxy Media/a.mov")
     for name in (*previews, "#recycle/a.mp4", "$Recycle.Bin/S-1/a.mp4", "#snapshot/1/a.mp4"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(video)

@@ -16,17 +16,20 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".m2v", ".vob"}
     | {".ts", ".mts", ".m2ts", ".flv", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".y4m"}
     | {".mod", ".tod", ".dv", ".m2t", ".vro", ".dav", ".wtv", ".dvr-ms", ".trp", ".3gpp"}
+    | {".m2p", ".mpv", ".mp4v", ".tp"}
     | {".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpg", ".mjpeg", ".ivf", ".m1v"}
     | {".qt", ".f4v", ".divx", ".mpe", ".ogm", ".rm", ".rmvb", ".nut", ".apng"}
 )
 _NO_FOOTAGE = re.compile(
-    r"/(@eaDir|@__thumb|@Transcode|M4ROOT/(SUB|THMBNL)|XDROOT/(Sub|Thmbnl)"  # previews
+    r"/(@eaDir|@__thumb|@Transcode|(M4|XD)ROOT/SUB|THMBNL|AVCHDTN|MISC/THM"  # previews
+    r"|Transcoded Media|Render Files|Adobe Premiere Pro Video Previews"  # those of editors
     r"|CONTENTS/(?-i:ICON|PROXY)"  # those of a P2 card
     r"|[#@]recycle|\$RECYCLE\.BIN|RECYCLER|Network Trash Folder"  # deleted files
-    r"|[#~]snapshot|@Recently-Snapshot|System Volume Information|lost\+found)$",
+    r"|[#~]snapshot|@Recently-Snapshot|@sharesnap|@tmp|@SynoResource"
+    r"|System Volume Information|lost\+found)$",
     re.IGNORECASE,
 )
-"""The folders that a NAS, a camera or a system keeps for itself."""
+"""The folders that a NAS, a camera, an editor or a system keeps for itself."""
 
 
 def is_video(name: str) -> bool:
