@@ -44,15 +44,14 @@ def test_otherwise_the_error_names_the_columns(tmp_path, extract, rows, paths, s
     assert "'time_start', 'time_end'" in message
 
 
-def test_a_cache_of_version_0_1_still_takes_its_manifest(
-    tmp_path, extract, rows, monkeypatch, caplog
-):
+def test_a_cache_that_was_made_without_the_times_is_refused(tmp_path, extract, rows, monkeypatch):
     manifest = kinetics(tmp_path / "data", ["take0.mp4"] * 2, [0, 1])
     with monkeypatch.context() as patch:
         patch.setattr("dhd.manifest.read_write.with_times", lambda table, _: table)
         patch.setattr("dhd.manifest.read_write.refuse_unread_times", lambda *_: None)
         extract(manifest)
-    assert dhd.FeatureCache(tmp_path / "cache").relabelled(manifest).present.all()
-    assert "made without the times" in caplog.text
+    for given in (manifest, None):
+        with pytest.raises(dhd.DhdError, match=r"without .*times.*'time_start'.* again"):
+            dhd.fit(tmp_path / "cache", tmp_path / "run", manifest=given)
     extract(manifest)
     assert dhd.FeatureCache(tmp_path / "cache").relabelled(manifest).rows.start.tolist() == [0, 1]

@@ -200,6 +200,8 @@ def test_bad_manifests_name_the_cause(tmp_path, text, message):
     [
         ("m.jsonl", '{"path": "a"}\n\n{"path": \n', "line 3: not valid JSON"),
         ("m.jsonl", '{"path": "a", "verb": ["cut", "peel"]}', "is not one label"),
+        ("m.jsonl", '{"path": "a", "verb": "cut", "verb": "peel"}', "row 1 has two keys"),
+        ("m.json", '[{"path": "a", "verb": "cut", "Verb": "peel"}]', "two keys named 'verb'"),
         ("m.jsonl", '{"path": "\\ud83d\\ude00"}\n{"path": "\\ud83d"}', "line 2: not valid JSON"),
         ("m.xlsx", CLEAN, "not a readable .xlsx"),
         ("m.ods", CLEAN, "does not read .ods files"),
@@ -225,7 +227,7 @@ def test_marks_for_a_missing_value_are_no_labels(tmp_path):
     "cell",
     [
         *("open;lift", "pick up | lift", "open, lift", "pick up,lift", "open\nlift", "open/close"),
-        *("3;12", "open;N/A", "open (fast);lift", '"open","lift"', "open & close"),
+        *("3;12", "open;N/A", "open (fast);lift", '"open","lift"', "open & close", "(open, lift)"),
         *("['open', 'lift']", "[open]", "('open', 'lift')", '{"choices": ["open", "lift"]}'),
     ],
 )

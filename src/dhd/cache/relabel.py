@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dhd.base.errors import DhdError, some
-from dhd.base.progress import log
 from dhd.cache.fingerprint_cache import KnownSources
 from dhd.cache.layout import Header
 from dhd.cache.shards import Catalogue
@@ -25,7 +24,7 @@ def match_rows(
     path: Path, header: Header, stored: KeyedRows, catalogue: Catalogue, rows: Rows
 ) -> KeyedRows:
     """`rows` with the keys of their stored clips or, in a timeline, of their videos."""
-    rows, folder = _timed_like(stored.rows, rows), source_folder(rows)
+    rows, folder = _timed_like(path, header, stored.rows, rows), source_folder(rows)
     if header.fps is None:
         keys = _match_keys(path, header, stored, rows, lambda keys: catalogue.locate(keys) >= 0)
         return KeyedRows(_with_moves(path, rows, keys, stored), keys, folder)
@@ -71,18 +70,19 @@ def moved_with_media(path: Path, file: str) -> Path | None:
     return next((guess for guess in guesses if guess.is_file()), None)
 
 
-def _timed_like(stored: Rows, rows: Rows) -> Rows:
+def _timed_like(path: Path, header: Header, stored: Rows, rows: Rows) -> Rows:
     """`rows` without their inferred times, if the cache took such columns' files whole."""
     names = set(rows.inferred_times)
     if not (names and names <= stored.extra.keys() and np.isnan([stored.start, stored.end]).all()):
         return rows
-    if not rows.may_be_cut_already:
-        log.warning(
-            "The cache was made without the times in %s, so rows of one file share its features. "
-            "Extract or import %s again to use them.",
-            *(some(rows.inferred_times), rows.source),
+    if rows.may_be_cut_already:
+        return rows.without_times()
+    if header.fps is None:  # a timeline can be cut anywhere
+        raise DhdError(
+            f"{path} was made without the times in {some(rows.inferred_times)}, so the rows of one "
+            f"file would share its features. Extract or import {rows.source} again."
         )
-    return rows.without_times()
+    return rows
 
 
 def _match_keys(

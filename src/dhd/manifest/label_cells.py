@@ -18,12 +18,13 @@ _WORDS = re.compile(r"\w[\w .:'()/-]*")
 _QUOTED = re.compile(r"'([^']+)'")
 
 
-def read_label(cell: str, labels: Collection[str] = ()) -> str:
+def read_label(cell: str, labels: Collection[str] = (), known: Collection[str] = ()) -> str:
     """The label, or "" for a mark such as N/A. `labels` are the column's, normalised.
 
-    Raises ValueError with the rest of a sentence about the cell.
+    One of `known` stands as it is. Raises ValueError with the rest of a sentence about the cell.
     """
-    label = normalize_label(cell)
+    if (label := normalize_label(cell)) in known:
+        return label
     if _SPREADSHEET_ERROR.fullmatch(label):
         raise ValueError("is a spreadsheet's error. Type the label, or leave the cell empty.")
     if _MISSING.fullmatch(label):
@@ -56,20 +57,20 @@ def label_cells(labels: Sequence[str]) -> list[str]:
     return [cells[label] for label in labels]
 
 
-def spelled_alike(labels: list[str]) -> list[str]:
-    """Give labels that differ only in punctuation ("pick-up", "pick up") their commonest form."""
+def spelled_alike(labels: list[str], known: Collection[str] = ()) -> list[str]:
+    """Give labels that differ only in punctuation ("pick-up") a `known` or their commonest form."""
     counts, commonest, spelling = Counter(labels), dict[str, str](), {}
-    for label in sorted(counts, key=lambda label: (-counts[label], len(label), label)):
+    for label in sorted({*counts, *known}, key=lambda w: (w not in known, -counts[w], len(w), w)):
         # In front, or before a digit, it may be a sign or a decimal mark.
         bare = " ".join(re.sub(r"(?<=\w)[.,;:!_-]+(?!\d)", " ", label).split())
         spelling[label] = commonest.setdefault(bare or label, label)
-    return [spelling[label] for label in labels]
+    return [label if label in known else spelling[label] for label in labels]
 
 
 def _joins_labels(cell: str, labels: Collection[str]) -> bool:
     """Real labels hold commas ("lifting it, then letting it drop") and slashes ("sofa/couch")."""
-    label = normalize_label(cell.strip().replace("\n", ";"))
-    for separator in (";|、", ",", "/+&"):
+    label = normalize_label(cell.strip().replace("\n", ";")).removeprefix("(")
+    for separator in (";|、", ",", r"/+&\\"):
         parts = [part.strip() for part in re.split(f"[{separator}]", label) if part.strip()]
         if len(parts) > 1 and all(map(_WORDS.fullmatch, parts)):
             is_bare_comma = separator == "," and (", " not in label or " " not in "".join(parts))

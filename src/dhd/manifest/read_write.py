@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from dhd.manifest.lists import CONDITION_NAMES, OBJECT_NAMES
 from dhd.manifest.mistakes import refuse_misnamed_columns, refuse_totals
 from dhd.manifest.paths import NOT_LOCAL, absolute_path, as_on_disk, folder_of, path_cell, portable
 from dhd.manifest.rows import SPLITS, Rows, normalize_label
-from dhd.manifest.table import TIME_COLUMNS, Table, read_table, unmark_formula, write_table
+from dhd.manifest.table import TIME_COLUMNS, Reading, Table, read_table, unmark_formula, write_table
 from dhd.manifest.time_columns import clip_times, with_times
 from dhd.manifest.times import read_times
 from dhd.manifest.unread_times import refuse_unread_times
@@ -52,9 +53,9 @@ _LABELS = ("condition", "object")
 _MAX_STANDARD_CELL = 131_072
 
 
-def read_manifest(source: ManifestSource) -> Rows:
+def read_manifest(source: ManifestSource, reading: Reading | None = None) -> Rows:
     """Read and check a manifest whose media are meant to be on this machine."""
-    return local_rows(read_manifest_table(source, needs="path"))
+    return local_rows(read_manifest_table(source, needs="path", reading=reading))
 
 
 def local_rows(table: Table) -> Rows:
@@ -66,19 +67,23 @@ def local_rows(table: Table) -> Rows:
                 f"{media} is a URL or a Windows drive path, which this machine cannot open. "
                 "Give the path of a local file, best relative to the manifest.",
             )
-    if not _is_saved_by_dhd(table):
+    if table.reading.is_checked and not _is_saved_by_dhd(table):
         refuse_unread_times(table, rows)
     on_disk = {media: as_on_disk(media) for media in set(rows.path) if not media.isascii()}
     return replace(rows, path=[on_disk.get(media, media) for media in rows.path])
 
 
 def read_manifest_table(
-    source: ManifestSource, needs: str | None = None, *, empty_ok: bool = False
+    source: ManifestSource,
+    needs: str | None = None,
+    *,
+    empty_ok: bool = False,
+    reading: Reading | None = None,
 ) -> Table:
     """A manifest's cells as written, under the standard column names."""
-    names = [needs or "path", *HEADER_NAMES]
+    names, reading = [needs or "path", *HEADER_NAMES], reading or Reading()
     if isinstance(source, str | os.PathLike):
-        table = read_table(Path(source), names, verbatim=True)
+        table = read_table(Path(source), names, verbatim=True, is_checked=reading.is_checked)
     else:
         table = table_in_memory(source)
     renamed = {}
@@ -93,10 +98,11 @@ def read_manifest_table(
             )
         if found:
             renamed[found[0]] = standard
-    table = with_times(table, {old: new for old, new in renamed.items() if new in TIME_COLUMNS})
+    if reading.infers_times:
+        table = with_times(table, {old: new for old, new in renamed.items() if new in TIME_COLUMNS})
     columns = {renamed.get(name, name): cells for name, cells in table.columns.items()}
     positions = {renamed.get(name, name): place for name, place in table.positions.items()}
-    table = replace(table, columns=columns, positions=positions)
+    table = replace(table, columns=columns, positions=positions, reading=reading)
     if needs:
         table.column(*(CAPTION_NAMES if needs == "text" else [needs]))
     elif not table.find("path", "condition", "object", *CAPTION_NAMES):
@@ -240,19 +246,20 @@ def _labels(table: Table, name: str) -> list[str]:
     if Path(table.source).name == STORED_MANIFEST:
         return _converted(table, name, unquoted)
     distinct = set(map(normalize_label, set(table.columns.get(name, ()))))
+    known = table.reading.labels[name]
 
     def read(cell: str) -> str:
         try:
-            return read_label(cell, distinct)
+            return read_label(cell, distinct, known)
         except ValueError as error:
-            if not _is_saved_by_dhd(table):
+            if not (known or _is_saved_by_dhd(table)):
                 raise
             log.warning("%s: the %s %r %s", table.source, name, cell[:80], error)
             return normalize_label(cell)
 
     labels = _converted(table, name, read)
     # A data set's own lists say which labels it has.
-    return labels if PAIR_LISTS in table.columns else spelled_alike(labels)
+    return labels if PAIR_LISTS in table.columns else spelled_alike(labels, known)
 
 
 def _split(cell: str) -> str:
@@ -290,18 +297,15 @@ def _pair_lists(table: Table, rows: Rows) -> dict[str, list[tuple[str, str]]]:
     path = paths[0]
     if not path.is_file():
         raise DhdError(f"{table.source} needs its pair lists, {path}. Put that file back, {cure}")
-    lists = read_manifest_table(path, needs="split")
-    read = unquoted if _is_saved_by_dhd(table) else read_label
-    for name in _LABELS:
+    lists = read_manifest_table(path, needs="split", reading=table.reading)
+
+    def labels(name: str) -> list[str]:
         lists.column(name)
-    listed = dict.fromkeys(
-        zip(
-            _converted(lists, "condition", read),
-            _converted(lists, "object", read),
-            _converted(lists, "split", _split),
-            strict=True,
-        )
-    )
+        read = partial(read_label, known=table.reading.labels[name])
+        return _converted(lists, name, unquoted if _is_saved_by_dhd(table) else read)
+
+    splits = _converted(lists, "split", _split)
+    listed = dict.fromkeys(zip(labels("condition"), labels("object"), splits, strict=True))
     for index, row in enumerate(zip(rows.condition, rows.object, rows.split, strict=True)):
         # Seen pairs are candidates in every split, whether or not its own list repeats them.
         if row not in listed and (*row[:2], "train") not in listed and all(row):

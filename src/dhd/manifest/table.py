@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,17 @@ _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _NULL = JsonText()
 
 
+class Reading(NamedTuple):
+    """How to read a manifest. Only a run that rereads its own departs from the defaults."""
+
+    labels: Mapping[str, Collection[str]] = {"condition": (), "object": ()}
+    """By column, those that the run knows, which stand whatever they look like."""
+    is_checked: bool = True
+    """Whether to refuse rows that may be shifted, or whose times may be unread."""
+    infers_times: bool = True
+    """Whether other columns than `start` and `end` may cut clips."""
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """A table's cells as text, by column, with row numbers for messages."""
@@ -56,6 +68,7 @@ class Table:
     """The columns that give the times, unless they are one start and one end in seconds."""
     converted_times: NDArray[np.float64] | None = None
     """(2, rows) the starts and ends that they come to."""
+    reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -92,7 +105,9 @@ class Table:
         row[self.positions[name]] = text
 
 
-def read_table(path: Path | str, names: Sequence[str], *, verbatim: bool = False) -> Table:
+def read_table(
+    path: Path | str, names: Sequence[str], *, verbatim: bool = False, is_checked: bool = True
+) -> Table:
     """Read a table. Its header is the row near the top that has the most of `names`.
 
     Give the name that matters most first: it is the one asked for when none is found.
@@ -101,7 +116,7 @@ def read_table(path: Path | str, names: Sequence[str], *, verbatim: bool = False
     path = Path(path)
     known = {normalize_label(name) for name in names}
     if path.suffix.lower() in _JSON_SUFFIXES:
-        return _read_json(path)
+        return _read_json(path, is_checked)
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         separator, rows = ",", _read_sheet(path, known)
     else:
@@ -112,7 +127,7 @@ def read_table(path: Path | str, names: Sequence[str], *, verbatim: bool = False
     if not score:
         raise _no_column(str(path), names[0], max(rows[:_HEADER_WITHIN], key=len))
     table = tabulate(str(path), rows, header_index, separator)
-    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+    if is_checked and path.suffix.lower() not in WORKBOOK_SUFFIXES:
         _refuse_shifted_rows(table, known)
     if not verbatim:
         for cells in table.columns.values():
@@ -341,9 +356,17 @@ def _refuse_shifted_rows(table: Table, known: Collection[str]) -> None:
             )
 
 
-def _parse_json(text: str, path: Path, first_line: int) -> Any:
+class _Record(dict[str, Any]):
+    """A JSON object that remembers its keys as written, since a dict drops a repeated one."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.written = [key.strip().lower() for key, _ in pairs]
+
+
+def _parse_json(text: str, path: Path, first_line: int, hook: type[_Record] | None = None) -> Any:
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=hook)
         if _SURROGATE.search(text):  # half an emoji, left by a cut, can be written to no file
             json.dumps(value, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
@@ -358,22 +381,25 @@ def _parse_json(text: str, path: Path, first_line: int) -> Any:
 def _json_records(path: Path) -> Iterator[tuple[int, Any]]:
     text = read_text(path)
     if text.lstrip().startswith("["):
-        yield from enumerate(_parse_json(text, path, first_line=1), 1)
+        yield from enumerate(_parse_json(text, path, first_line=1, hook=_Record), 1)
         return
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.strip():
-            yield number, _parse_json(line.rstrip(), path, number)
+            yield number, _parse_json(line.rstrip(), path, number, _Record)
 
 
-def _read_json(path: Path) -> Table:
+def _read_json(path: Path, is_checked: bool) -> Table:
     records = list(_json_records(path))
     if not records:
         raise DhdError(f"{path} is empty. Write one JSON object a line.")
     columns: dict[str, list[str]] = {}
     by_key: dict[str, list[str]] = {}
     for index, (line, record) in enumerate(records):
-        if not isinstance(record, dict):
+        if not isinstance(record, _Record):
             raise DhdError(f"{path}, row {line}: not a JSON object. Write one object a line.")
+        if is_checked and len(set(record.written)) < len(record.written):
+            twice = Counter(record.written).most_common(1)[0][0]
+            raise DhdError(f"{path}, row {line} has two keys named {twice!r}. Keep one.")
         for name, value in record.items():
             key = name.strip().lower()
             if key not in by_key:

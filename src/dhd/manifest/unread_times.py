@@ -1,7 +1,7 @@
 """Refuse a table whose rows would be whole videos although it seems to give their times."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import compress, islice
 
 import numpy as np
@@ -21,6 +21,7 @@ _TIME = re.compile(rf"[\[(\"' ]*(?>{_ONE})(?:{_TO}(?>{_ONE}))?[\])\"' ]*")
 _SPAN = re.compile(rf"\d[a-z ]*{_TO}\d|\d, \d|\d \d|[\[(].*,|:.*[,;].*:")
 # These outweigh the words of _NAMES_NO_TIME, as in `start_idx` and `time_code`.
 _SURELY_TIME = r"(?<!lead )time|frame|start|begin|onset|\b(end|stop|span)s?\b"
+_SURELY_TIME += r"|^(from|to|first|last|in|out) (index|idx|no)$"
 _NAMES_TIME = re.compile(rf"{_SURELY_TIME}|\b(segment|interval|moment|window|when|sec)s?\b")
 _WITHIN_TEXT = re.compile(rf"start\w*['\"]: ?\d|\d:\d\d[\d:.,]*{_TO}\d+:\d\d")
 _NAMES_NO_TIME = re.compile(
@@ -75,6 +76,20 @@ def refuse_unread_times(table: Table, rows: Rows) -> None:
         )
 
 
+def check_times_were_read(rows: Rows) -> None:
+    """Refuse a cache's rows if an early release took a video whole for each of its segments."""
+    is_whole = (np.isnan(rows.start) & np.isnan(rows.end)).tolist()
+    for name in () if "labelled_at" in rows.extra else rows.extra:
+        if (named := time_name(name)) and named.role == "start" and _is_times(name, rows):
+            clips = set(compress(zip(rows.path, rows.extra[name], strict=True), is_whole))
+            starts = Counter(path for path, cell in clips if cell and not _IMAGE.search(path))
+            if max(starts.values(), default=0) > 1:
+                raise DhdError(
+                    f"{rows.source} was extracted without its times, such as {name!r}, so the "
+                    "rows of one file all show the whole of it. Extract it again."
+                )
+
+
 def _filled(cells: list[str]) -> list[str]:
     return [normalize_label(cell[:100]) for cell in islice(filter(None, cells), 200)]
 
@@ -86,6 +101,8 @@ def _could_be_times(name: str, cells: list[str]) -> bool:
         return False
     if _NAMES_TIME.search(words):
         return any(re.search(r"\d", cell) for cell in cells)
+    if cells and all(re.search(r"\d:\d\d", cell) for cell in cells):  # "at 0:02", or a time of day
+        return True
     # Such as "from 0:02 to 0:04", or Label Studio's [{"start": 2, "end": 4}].
     return any(_TIME.fullmatch(cell) or _WITHIN_TEXT.search(cell) for cell in cells)
 

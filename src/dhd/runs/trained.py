@@ -29,6 +29,7 @@ from dhd.heads.registry import BUILT_IN, find_head, head_name
 from dhd.heads.source import STORED, first_edit, head_source, stored_class
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.read_write import STORED_MANIFEST, read_manifest
+from dhd.manifest.table import Reading
 from dhd.manifest.vocabulary import Vocabulary
 from dhd.runs.config import Training, build_config, config_fields
 from dhd.runs.folder import DESCRIPTION, RunFolder
@@ -145,12 +146,29 @@ class TrainedRun:
         if self._cache is None or last_change(self._place) not in (self._version, None):
             cache = self._checked(FeatureCache(self.find("cache")))
             if self.description["manifest"] is not None:
-                rows = read_manifest(self.find("manifest"))
-                cache = cache.relabelled(left := without_removed(cache.path, cache.rows, rows))
-                RunFolder(self.home).check_stored_manifest(cache.rows if left is rows else rows)
+                cache = self._under_own_manifest(cache)
             self._use(cache)
             return cache
         return self._cache
+
+    def _under_own_manifest(self, cache: FeatureCache) -> FeatureCache:
+        """The manifest is read in the way that finds the training clips, as its release read it."""
+        path, words = self.find("manifest"), self.vocabulary
+        labels = {"condition": words.condition_ids, "object": words.object_ids}
+
+        def relabelled(**how: bool) -> FeatureCache:
+            rows = read_manifest(path, Reading(labels, **how))
+            view = cache.relabelled(left := without_removed(cache.path, cache.rows, rows))
+            RunFolder(self.home).check_stored_manifest(view.rows if left is rows else rows)
+            return view
+
+        earlier = ({"is_checked": False, "infers_times": infers} for infers in (True, False))
+        for how in ({}, *earlier):
+            with suppress(DhdError):
+                is_found = np.isin(self.train_keys, (view := relabelled(**how)).keys)
+                if is_found.all() if how else is_found.any():  # a user may have edited it since
+                    return view
+        return relabelled()
 
     def open_footage(self, other: CacheSource | None = None) -> FeatureCache:
         """Like `open_cache`, but the clips that the run's own manifest left out come after it."""

@@ -127,7 +127,7 @@ def _begin_or_check_data(folder: SweepFolder, data: TrainingData) -> None:
     identity = data.cache.with_grid().identity
     description = {"identity": identity.to_json(), "data_digest": digest.hexdigest()}
     if not folder.exists():
-        data.check_distinct_embeddings()
+        data.check_before_new_run()
         folder.begin(description)
     if changes := data_differences(folder.describe(), description):
         raise DhdError(

@@ -28,6 +28,7 @@ from dhd.manifest.in_memory import ManifestSource
 from dhd.manifest.prompts import Prompter
 from dhd.manifest.rows import SPLITS, Rows
 from dhd.manifest.samples import select_samples
+from dhd.manifest.unread_times import check_times_were_read
 from dhd.manifest.vocabulary import Vocabulary, split_pairs
 from dhd.runs.batches import load_features
 from dhd.train.timeline_labels import train_detector, with_marks
@@ -180,7 +181,13 @@ class TrainingData:
         a, b = torch.from_numpy(conditions), torch.from_numpy(objects)
         return dataclasses.replace(task, condition_prompts=a, object_prompts=b)
 
-    def check_distinct_embeddings(self) -> None:
+    def check_before_new_run(self) -> None:
+        """These do not hold back a run that is already trained."""
+        if self.cache.timeline is not None or not self.cache.imported:  # imports are by row
+            check_times_were_read(self.cache.rows)
+        self._check_distinct_embeddings()
+
+    def _check_distinct_embeddings(self) -> None:
         """Refuse labels with one embedding, as an encoder gives to words it cannot read."""
         faults, vocabulary = [], self.vocabulary
         for kind, words in (("condition", vocabulary.conditions), ("object", vocabulary.objects)):

@@ -57,7 +57,7 @@ def train_or_open(
     data = data.as_read_by(head_class, config.options)
     if not overwrite and _is_trained(folder, description):
         return run_class(folder, head_class, where, data.cache)
-    data.check_distinct_embeddings()
+    data.check_before_new_run()
     task = data.task_for(head_class, config.options)
     description["text"] = "labels" if task.condition_prompts is None else "sentences"
 
