@@ -158,6 +158,13 @@ def test_milliseconds_that_may_be_thousands_are_refused(tmp_path):
         read(tmp_path, "start_ms,end_ms", "2.500,4.000")
 
 
+@pytest.mark.parametrize("cells", ['"1,500","1,202,500"', "1.500,1.202.500"])
+@pytest.mark.parametrize("columns", ["start_ms,end_ms", "start,end"])
+def test_a_mark_that_parts_millions_is_no_decimal_mark(tmp_path, columns, cells):
+    with pytest.raises(DhdError, match=r"could be 1\.500 or 1500"):
+        read(tmp_path, columns, cells)
+
+
 def test_a_bad_cell_among_times_is_an_error(tmp_path):
     with pytest.raises(DhdError, match="row 2: clip_end is 'soon'"):
         read(tmp_path, "clip_start,clip_end", "1,soon")

@@ -16,6 +16,7 @@ _GROUPED = re.compile(r"([1-9]\d{0,2}(?:([ ,.'])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,]
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_UNITS = ("seconds", "minutes")
 _DECIMAL_MARK = re.compile(r"([.,])\d+$")
+_OTHER = {".": ",", ",": "."}
 _SECONDS_IN = {"h": 3600, "ms": 1e-3, "m": 60, "s": 1}
 _WITH_UNIT = re.compile(r"(\d[\d.,' ]*+)(h|ms|m|s)(?:(?<=m)ins?|(?<=s)ec(?:ond)?s?)? ?")
 
@@ -43,7 +44,7 @@ def read_times(
 
 def decimal_mark(cells: list[str], separator: str) -> str:
     """The mark that the cells use beyond doubt, which settles "1,250". "" if they use both."""
-    if not any("," in cell for cell in cells):
+    if not any("," in cell or cell.count(".") > 1 for cell in cells):
         return "."
     return _clear_mark(cells, default="," if separator == ";" else "")
 
@@ -51,7 +52,8 @@ def decimal_mark(cells: list[str], separator: str) -> str:
 def _clear_mark(cells: list[str], default: str = "") -> str:
     numbers = (cell[-30:].rstrip(ascii_lowercase + " ") for cell in cells)
     clear = (_DECIMAL_MARK.search(n) for n in numbers if not _AMBIGUOUS.fullmatch(n))
-    marks = {found[1] for found in clear if found} or {default}
+    # A mark that comes twice, as in 1,202,500, parts thousands, so the other one is the decimal.
+    marks = {_OTHER[m[1]] if m.string.count(m[1]) > 1 else m[1] for m in clear if m} or {default}
     return marks.pop() if len(marks) == 1 else ""
 
 
