@@ -110,6 +110,7 @@ def test_times_in_other_forms_cut_clips_and_survive_saving(tmp_path, caplog, tab
         ("clock", "10:00:02 AM", "10:00:06 AM"),
         ("note", "from 0:02 to 0:04", "from 0:06 to 0:08"),
         ("start_frame,end_frame,start,end", ",,2,4", "150,215,,"),
+        ("duration,start,end", ",2,4", "2.6,6,"),
         ("start", "2", "6"),
         ("strat,end", "2,4", "6,8"),
         ("start_ms,duration", "2000,2", "6000,2"),

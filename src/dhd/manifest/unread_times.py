@@ -38,6 +38,7 @@ _CURE = (
 def refuse_unread_times(table: Table, rows: Rows) -> None:
     absent = [name for name in table.time_columns if name not in table.columns]
     absent = [] if table.converted_from else absent
+    _refuse_unread_durations(table, rows)
     open_ended = np.isnan(rows.start) & np.isnan(rows.end)
     open_ended |= np.isnan(rows.start).all() | np.isnan(rows.end).all()
     by_file = defaultdict(list)
@@ -74,6 +75,15 @@ def refuse_unread_times(table: Table, rows: Rows) -> None:
         log.warning(
             "%s has no column %r, so clips %s where their files do.", table.source, *absent * 2
         )
+
+
+def _refuse_unread_durations(table: Table, rows: Rows) -> None:
+    """A duration that only rows without an end have is the clip's, as in joined tables."""
+    for name, cells in rows.extra.items():
+        if (named := time_name(name)) and named.role == "duration":
+            filled = np.flatnonzero(list(map(bool, cells)))
+            if len(filled) and np.isnan(rows.end[filled]).all() and not np.isnan(rows.end).all():
+                raise table.error(int(filled[0]), f"its end is only in {name!r}. {_CURE}")
 
 
 def check_times_were_read(rows: Rows) -> None:
