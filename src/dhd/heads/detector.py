@@ -15,6 +15,7 @@ from torch import Tensor
 FILTERS, CHANGE = 4, 2
 REACH = 3
 """How far the filters look to each side, in lengths of a typical label."""
+_QUIET, _QUIET_PAIRS = 0.1, 16
 _CHANGE_SCALE = 0.7  # a difference of two means has more variance than either
 
 
@@ -60,6 +61,15 @@ def change_over(first: Tensor, last: Tensor, length: int) -> Tensor:
     return _CHANGE_SCALE * (max(1, round(length / 2)) + 1) / length * (last - first)
 
 
+def loudness(standard: Tensor) -> Tensor:
+    """(n, P) -> (n, 1) about the root mean square of the seen pairs' standard scores.
+
+    A step at which many pairs respond tells less of each. Among few pairs it stays near 1.
+    """
+    floor = _QUIET * standard.shape[1] + _QUIET_PAIRS
+    return ((standard.square().sum(1, keepdim=True) + floor) / (standard.shape[1] + floor)).sqrt()
+
+
 def steady_part(weights: Tensor) -> Tensor:
     """(F, D) -> (D,) the one vector that gives the same scores where nothing changes."""
     near, wide, _, setting = weights
@@ -74,12 +84,16 @@ class Detector:
     """() the length of a typical label."""
     centre: Tensor
     """(D,) what the unit features of the training timeline share."""
+    mean: Tensor
+    """(F, D) of its filtered steps."""
     learned: Tensor
     """(C + O + P, F, D) what the labels taught, in standard deviations of the footage."""
     text: Tensor
     """(C + O + P + U, D) what the embeddings say, likewise. Zero on an unaligned cache."""
     pairs: Tensor
     """(P + U, 2) each as its two words' places among the C + O."""
+    spreads: Tensor
+    """(P,) the standard deviations of the seen pairs' scores."""
     calibration: Tensor
     """(P + 1, 2) the slope and offset that make a score a logit. The last is for unseen pairs."""
     threshold: Tensor
@@ -100,7 +114,7 @@ class Detector:
 
     @property
     def seen_pairs(self) -> Tensor:
-        return self.pairs[: len(self.calibration) - 1]
+        return self.pairs[: len(self.spreads)]
 
     def weights(self, words: list[int], *, with_text: bool) -> Tensor:
         """(F, D) for one word or a pair."""
@@ -114,7 +128,10 @@ class Detector:
     def scores(self, vectors: Tensor, joined: NDArray[np.bool_], length: int) -> Tensor:
         """(n, D) centred steps -> (n, C + O + P + U)"""
         copies = vectors[:, None].expand(-1, FILTERS, -1)
-        return filtered(copies, joined, length).flatten(1) @ self._all_weights.flatten(1).T
+        features = (filtered(copies, joined, length) - self.mean).flatten(1)
+        scores = features @ self._all_weights.flatten(1).T
+        seen = scores[:, self.seen_pairs].sum(2) + scores[:, self._words : len(self.learned)]
+        return scores / loudness(seen / self.spreads)
 
     def logits(self, scores: Tensor, pairs: Tensor) -> Tensor:
         """Those `scores`, and (Q, 2) pairs -> (n, Q)"""

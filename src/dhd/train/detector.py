@@ -8,14 +8,13 @@ held-out training videos of Charades.
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d
 
 from dhd.cache.reader import FeatureCache
-from dhd.heads.detector import FILTERS, REACH, Detector, as_filters
+from dhd.heads.detector import FILTERS, REACH, Detector, as_filters, loudness
 from dhd.search.candidates import Ids
 from dhd.search.centred import CentredVectors
 from dhd.search.filters import ClipTable
-from dhd.search.scorers.base import level_and_spread
+from dhd.train.detector_calibration import best_threshold, seen_curves, unseen_level
 from dhd.train.filtered_footage import Footage, Spans
 
 _RIDGE = 0.6  # in variances of one feature of a step
@@ -23,10 +22,7 @@ _PRIOR_ELSEWHERE = 0.3
 _WORD_WEIGHT, _PAIR_TEXT, _CONDITION_TEXT = 0.5, 0.7, 0.3  # where a pair's own labels count 1
 _HALF_TRUST = 8  # the labels at which a word or a pair gets half of its weight
 _WRONG_SHARE, _MOST_WRONG = 0.002, 4096  # a wrong mark counts as this much of the footage
-_UNSEEN_SHARE, _UNSEEN_LEVEL, _FEWEST_IDLE = 0.65, 4, 32
-_NEARLY_BEST = 0.9
 _FOLDS, _CALIBRATION_LABELS = 4, 4096
-_LEAST_SEPARATION, _LEAST_NOISE = 0.5, 0.05
 
 
 def fit_detector(
@@ -41,8 +37,8 @@ def fit_detector(
 ) -> Detector:
     """`words` is (N, 2), each label's pair. `is_held_out` is by step.
 
-    `listed` has the seen pairs, sorted, and then any others. `text` has
-    the centred embeddings of the words and of those pairs, or zeros.
+    `listed` has the seen pairs, sorted, and then any others. `text` has the centred embeddings of
+    the words and of those pairs, or zeros.
     """
     timeline, vectors = cache.timeline, CentredVectors(ClipTable(cache, quiet=True))
     assert timeline is not None
@@ -69,23 +65,34 @@ def fit_detector(
     for fold in range(_FOLDS):
         others = model.learn(sums.sum(0) - sums[fold], counts.sum(0) - counts[fold])
         own = torch.from_numpy(folds[is_kept] == fold)
-        weights = model.pair_weights(others)
-        held_out[own] = (
-            kept[own] * (weights / model.spread(weights)[:, None])[kept_pairs[own]]
-        ).sum(1)
+        standard = model.standard(others, kept[own])
+        held_out[own] = (standard / loudness(standard)).gather(1, kept_pairs[own, None])[:, 0]
     learned = model.learn(sums.sum(0), counts.sum(0))
+
     steps = np.bincount(pair_of.ravel(), labels.last - labels.first)
-    shares = torch.from_numpy(steps / footage.is_usable.sum()).float()
-    calibration, threshold = model.calibrate(
-        learned, sums.sum(0) / counts.sum(0)[:, None], held_out, kept_pairs, shares
-    )
+    shares = torch.from_numpy(steps / footage.is_usable.sum()).float().clamp(1e-6, 0.5)
+    slopes, offsets = seen_curves(held_out, kept_pairs, shares)
+    standard = model.standard(learned, footage.windows)
+    anywhere = standard / loudness(standard) * slopes + offsets
+    right = held_out * slopes[kept_pairs] + offsets[kept_pairs]
+    threshold = best_threshold(right, anywhere, shares.mean())
+    of_labels = model.word_scores(learned, kept).gather(1, model.pairs[kept_pairs]).sum(1)
+    sides = model.word_scores(learned, footage.windows).tensor_split([conditions], 1)
+    is_taken = (anywhere >= threshold).any(1)
+    level = unseen_level(of_labels, sides[0].amax(1) + sides[1].amax(1), is_taken)
+
+    spreads = model.spread(model.pair_weights(learned))
+    slopes = torch.cat([slopes / spreads, (slopes / spreads).median()[None]])
+    offsets = torch.cat([offsets, (threshold - slopes[-1] * level)[None]])
     return Detector(
         seconds=torch.tensor(length / timeline.fps),
         centre=vectors.centre,
+        mean=footage.unprojected(footage.mean[None])[0],
         learned=footage.unprojected(learned),
         text=footage.unprojected(model.text)[:, 0],
         pairs=listed,
-        calibration=calibration,
+        spreads=spreads,
+        calibration=torch.stack([slopes, offsets], 1),
         threshold=threshold,
         head_weight=torch.tensor(0.0),
     )
@@ -104,8 +111,7 @@ class _Model:
         conditions: int,
     ) -> None:
         self.pairs, self._words = listed[:seen], len(text) - len(listed)
-        self._covariance, self._mean = footage.covariance, footage.mean
-        self._windows, self._conditions = footage.windows, conditions
+        self._covariance = footage.covariance
         self._has_text, text = bool(text.any()), text @ footage.basis
         # The weights are expected to lie mostly where the labels' own embeddings differ.
         prior, trained = torch.eye(dim := text.shape[1]), text[: self._words + seen]
@@ -151,61 +157,12 @@ class _Model:
         rows = learned + self.text[: len(learned)]
         return rows[self.pairs].sum(1) + rows[self._words :]
 
-    def calibrate(
-        self, learned: Tensor, label_means: Tensor, held_out: Tensor, pairs: Tensor, shares: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The detector's `calibration` and `threshold`, from held-out labels' standard scores.
+    def standard(self, learned: Tensor, vectors: Tensor) -> Tensor:
+        """(n, P) the seen pairs' scores, in standard deviations."""
+        weights = self.pair_weights(learned)
+        return vectors @ weights.T / self.spread(weights)
 
-        A pair's steps, of which it has `shares`, and the others are taken for two Gaussians with
-        one variance.
-        """
-        weights, shares = self.pair_weights(learned), shares.clamp(1e-6, 0.5)
-        totals = torch.zeros(len(weights)).index_add_(0, pairs, held_out)
-        counts = pairs.bincount(minlength=len(weights))
-        means = (totals + _HALF_TRUST * held_out.mean()) / (counts + _HALF_TRUST)
-        gaps = means.clamp_min_(_LEAST_SEPARATION) / (1 - shares)
-        slopes = gaps / (1 - shares * (1 - shares) * gaps**2).clamp_min(_LEAST_NOISE)
-        offsets = shares.logit() - slopes * (means - gaps / 2)
-        right = held_out * slopes[pairs] + offsets[pairs]
-        slopes = slopes / self.spread(weights)
-        anywhere = self._windows @ weights.T * slopes + offsets
-        threshold = _best_threshold(right, anywhere, shares.mean())
-
-        level = self._unseen_level(learned, (anywhere >= threshold).any(1), label_means)
-        seen = torch.stack([slopes, offsets - slopes * (weights @ self._mean)], 1)
-        unseen = torch.stack([slopes.median(), threshold - slopes.median() * level])
-        return torch.cat([seen, unseen[None]]), threshold
-
-    def _unseen_level(self, learned: Tensor, is_taken: Tensor, label_means: Tensor) -> Tensor:
-        """The score from which an unseen pair is found, which no label tells.
-
-        It is well towards what the seen pairs' words alone give their labels, and far above the
-        best pairs' in the windows where none `is_taken`.
-        """
-        words = (learned + self.text[: len(learned)])[: self._words]
-        level = (
-            _UNSEEN_SHARE * ((label_means + self._mean) * words[self.pairs].sum(1)).sum(1).median()
-        )
-        is_idle = max_pool1d(is_taken[None].float(), 5, 1, 2)[0] == 0
-        if is_idle.sum() < _FEWEST_IDLE:
-            return level
-        scores = (self._windows[is_idle] + self._mean) @ words.T
-        best = sum(side.amax(1) for side in scores.tensor_split([self._conditions], 1))
-        usual, spread = level_and_spread(np.asarray(best))
-        return level.clamp_min(usual + _UNSEEN_LEVEL * spread)
-
-
-def _best_threshold(right: Tensor, anywhere: Tensor, share: Tensor) -> Tensor:
-    """The logit with the best recall of held-out labels, squared, for the peaks that pass.
-
-    That ranks as precision times recall does, however many events went unlabelled (Lee and Liu,
-    ICML 2003). `anywhere` is (n, P), for windows that overlap by half.
-    """
-    peaks = anywhere.T[max_pool1d(anywhere.T, 5, 1, 2) == anywhere.T]
-    lowest = torch.minimum(right.min(), peaks.median())
-    tried = torch.linspace(float(lowest), float(right.max()), 400)
-    found, passing = (len(x) - torch.searchsorted(x.sort()[0], tried) for x in (right, peaks))
-    labelled = share * anywhere.numel() / 2  # about how many of the peaks are the labels' own
-    recall = found / len(right)
-    merit = recall**2 / torch.maximum(passing, recall * labelled).clamp_min(1e-12)
-    return tried[merit >= _NEARLY_BEST * merit.max()].median()
+    def word_scores(self, learned: Tensor, vectors: Tensor) -> Tensor:
+        """(n, C + O)"""
+        words = learned[: self._words] + self.text[: self._words]
+        return vectors @ words.T / loudness(self.standard(learned, vectors))
