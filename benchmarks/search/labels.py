@@ -133,9 +133,7 @@ def moments(trial):
     """Trained on the videos that have no sentence in the judged split."""
     events, (file, split) = trial.events, (trial.options.moments, trial.options.split)
     rows = events.cache.relabelled(file).rows
-    judged = {
-        path for path, name in zip(rows.path, rows.split, strict=True) if name == split
-    }
+    judged = {path for path, name in zip(rows.path, rows.split, strict=True) if name == split}
     run = trial.fit([row for row in events.labels(events.pairs) if row["path"] not in judged])
     for name, own in (("Bare text", None), ("The run", run)):
         result = moment_recall(Engine(events.cache, run.device, own), file, split, None)

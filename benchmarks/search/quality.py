@@ -46,14 +46,15 @@ class Split:
         self.prompts = dict(zip(self.queries, prompts - prompts.mean(0), strict=True))
 
     def mean_precision(self, queries, run=None):
-        """The mAP of a run's search, or of bare text."""
+        """The mAP of a run's or a searcher's search, or of bare text."""
         precisions = []
         for condition, obj in queries:
             if run is None:
                 scores = self.frames[self.test] @ self.prompts[condition, obj]
             else:  # rows with the same times are one hit
-                query = {"condition": condition, "object": obj, "where": {"split": "test"}}
-                hits = run.search(**query, top=len(self.test), cache=self.cache)
+                text = Prompter(self.vocabulary).pair(condition, obj)
+                given = {"cache": self.cache} if isinstance(run, dhd.Run) else {}
+                hits = run.search(text, where={"split": "test"}, top=len(self.test), **given)
                 by_clip = {self.cache.keys[hit.row]: hit.score for hit in hits}
                 scores = np.array([by_clip[key] for key in self.cache.keys[self.test]])
             ranked = self.test[np.argsort(-scores)]
@@ -96,6 +97,7 @@ def main():
     cache, table = dhd.FeatureCache(options.cache), defaultdict(list)
     for number, manifest in enumerate(options.manifests):
         split = Split(cache, manifest)
+        searcher = dhd.Searcher(split.cache)
 
         def fit(name, rows, number=number):
             return dhd.fit(
@@ -116,11 +118,11 @@ def main():
         run = fit("new-words", split.without(held))
         for side, kind in enumerate(KINDS):
             queries = [query for query in split.queries if query[side] in held[side]]
-            both = [split.mean_precision(queries), split.mean_precision(queries, run)]
-            table[f"Pairs with a new {kind}: bare text, head"].append(both)
+            both = [split.mean_precision(queries, own) for own in (None, searcher, run)]
+            table[f"Pairs with a new {kind}: bare text, no run, run"].append(both)
     for name, rows in table.items():
         print(
-            f"{name:46}",
+            f"{name:53}",
             *(f"{x:5.1f}" for x in np.mean(rows, 0)),
             " by split:",
             np.round(rows, 1).tolist(),

@@ -70,6 +70,7 @@ def test_one_thing_and_then_another(tmp_path, indexed):
         best, second = searcher.search(text, top=2, length=8)
         assert (best.start, best.end) == pytest.approx(span, abs=1)
         assert best.score > 1.3 * second.score
+        assert best.probability > 0.5
 
 
 def test_many_sentences_in_one_call(searcher, tmp_path, cli):

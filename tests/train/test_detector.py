@@ -122,6 +122,39 @@ def test_marks_are_labels_and_wrong_ones_teach(tmp_path, cli):
     assert "holds another run" in error
 
 
+@pytest.mark.parametrize(
+    ("query", "pair"),
+    [
+        ("Opening fridges.", ("open", "fridge")),
+        ("someone falls", ("shows", "someone falls")),
+        ("a man does not open the door", ("shows", "a man does not open the door")),
+        ("a table with black beans, rice", ("shows", "a table with black beans, rice")),
+    ],
+)
+def test_any_sentence_is_learnt_from_its_marks(doors, tmp_path, query, pair):
+    cache = dhd.FeatureCache(doors.find("cache"))
+    marks = [label(t, "a b") | {"relevant": 1, "query": query} for t in (*FIRSTS, FIRSTS[0] + 1)]
+    cache.embed_text = lambda _, texts, device=None: np.array([word_vector(t, DIM) for t in texts])
+    run = dhd.fit(cache, tmp_path / "run", marks=marks)
+    assert (*run.vocabulary.conditions, *run.vocabulary.objects) == pair
+    assert len(run.train_keys) == len(FIRSTS)
+    hits = run.search(query, cache=cache, where={"path": "new.mp4"}, top=4)
+    assert sorted(round(hit.start, -1) for hit in hits) == list(FIRSTS[::5])
+    assert len(dhd.Run.load(run.path).open_cache()) == 2 + len(FIRSTS)
+
+
+def test_marks_that_cannot_be_labels_are_named(doors, tmp_path, caplog):
+    marks = [label(t, "a b") | {"relevant": 1, "query": "open door, then wash cup"} for t in FIRSTS]
+    with pytest.raises(dhd.DhdError, match="at least 2 right marks"):
+        dhd.fit(doors.find("cache"), tmp_path / "run", marks=marks)
+    assert "are left out" in caplog.text
+
+
+def test_frame_map_leaves_out_what_was_trained_on_under_any_labels(doors):
+    recut = [label(first + 4, "open door", split="test") for first in FIRSTS]
+    assert doors.evaluate_timeline(manifest=recut)["steps"] == 2000 - 8 * len(FIRSTS[::2])
+
+
 def test_held_out_labels_and_their_videos_teach_nothing(tmp_path):
     old, detectors = [(t, "open door") for t in FIRSTS], []
     cache = timeline_cache(tmp_path / "cache", {"old.mp4": video(old, 0), "new.mp4": video(old, 1)})

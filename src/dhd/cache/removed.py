@@ -24,16 +24,21 @@ def without_removed(cache: Path, stored: Rows, rows: Rows) -> Rows:
 
     If none is left, the stored rows stand in for them without their splits, to be searched.
     """
-    if not (removed := _read(cache)):
+    if not any(is_gone := are_removed(cache, stored, rows)):
         return rows
+    left = [row for row, gone in enumerate(is_gone) if not gone]
+    return rows.take(left) if left else replace(stored, split=[""] * len(stored), pairs={})
+
+
+def are_removed(cache: Path, stored: Rows, rows: Rows) -> list[bool]:
+    if not (removed := _read(cache)):
+        return [False] * len(rows)
     listed: set[object] = {*stored.path, *clips_of(stored)}
 
     def is_gone(name: object) -> bool:
         return name not in listed and _hash(name) in removed
 
-    clips = enumerate(clips_of(rows))
-    left = [row for row, clip in clips if not (is_gone(clip) or is_gone(clip[0]))]
-    return rows.take(left) if left else replace(stored, split=[""] * len(stored), pairs={})
+    return [is_gone(clip) or is_gone(clip[0]) for clip in clips_of(rows)]
 
 
 def _hash(name: object) -> int:

@@ -154,7 +154,7 @@ def _print_frame_map(result: dict[str, Any]) -> None:
             )
             for kind in ("seen", "unseen")
         ],
-        title="{split}: {steps:,} steps of {videos:,} videos".format(**result),
+        title="{split}: {steps:,} steps; videos: {videos:,}".format(**result),
     )
 
 

@@ -71,12 +71,12 @@ def search(
     from dhd.report.hit_table import check_hits_output, write_hit_table
     from dhd.search.words.checks import read_queries
 
-    if output is not None:
-        check_hits_output(output)
     texts = None if queries is None else read_queries(queries)
     engine = open_engine(run, cache, head, device)
+    if output is not None:
+        check_hits_output(output, engine.cache)
     if texts is None:
-        found = {request.describe(): (hits := engine.search(request))}
+        found = {request.name: (hits := engine.search(request))}
     else:
         found = dict(zip(texts, engine.search_many(texts, options), strict=True))
     if output is not None:
@@ -114,7 +114,7 @@ def _print_hits(hits: "Hits", title: str) -> None:
 
 def _say_what_is_left(query: str, hits: "Hits", least: float) -> None:
     listed = sum(hit.probability or 0 for hit in hits if hit.probability != 1)
-    log.info("%s hits for %r have a probability of %g or more.", f"{len(hits):,}", query, least)
+    log.info("Hits for %r with a probability of %g or more: %s.", query, least, f"{len(hits):,}")
     if (more := round((hits.expected or 0) - listed)) > 0:
         log.info(
             "About %s more are expected. --marks or a lower --min-probability finds them.",

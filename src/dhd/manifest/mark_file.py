@@ -39,7 +39,7 @@ def save_marks(file: Path, query: str, verdicts: Sequence[Verdict]) -> None:
         rows = rows_of(table, replacing=("condition", "object", "split"))
         spans = {_clip(Label(*verdict[:3])): verdict for verdict in verdicts}
         own = zip(table.lines, queries_of(table), labels_of(rows), strict=True)
-        old = {n for n, name, row in own if name == normalize_label(query) and _clip(row) in spans}
+        old = {n for n, name, row in own if name == query_name(query) and _clip(row) in spans}
         grid, cells_of = table.grid, LabelledTable(table, rows, ()).place_cells
         for verdict in spans.values():
             if verdict.is_right is not None:
@@ -61,7 +61,11 @@ def read_marks_table(file: Path) -> Table:
 
 
 def queries_of(table: Table) -> list[str]:
-    return [normalize_label(unescape_formula(cell)) for cell in table.column_or_blank("query")]
+    return [query_name(unescape_formula(cell)) for cell in table.column_or_blank("query")]
+
+
+def query_name(text: str) -> str:
+    return normalize_label(text).rstrip(".!? ")
 
 
 def _clip(label: Label) -> tuple[str, tuple[int, int]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool1d
 
 from dhd.base.checkpoints import checkpoint
 from dhd.base.progress import log
@@ -30,8 +31,6 @@ class _Found(NamedTuple):
     first: int
     last: int
     pair: tuple[int, int]
-    middle: int
-    """Of its best window."""
     ranking: list[tuple[tuple[int, int], float]]
     """Its own pair, and then the next best in that window, with their logits."""
 
@@ -70,10 +69,11 @@ def detect_events(
         for steps, scores in scorer.parts(scorer.steps_of(video)):
             pairs = _contenders(detector, scores, is_open, len(sides[0]))
             logits = detector.logits(scores, pairs)
+            is_seen = torch.tensor([detector.is_seen((c, o)) for c, o in pairs.tolist()])
             for part in np.split(np.arange(len(steps)), np.flatnonzero(np.diff(steps) > 1) + 1):
-                stretch = cache, int(steps[part[0]]), logits[part], pairs
+                stretch = cache, int(steps[part[0]]), logits[part], pairs, is_seen
                 found += _spans(*stretch, threshold, scorer.length, int(options.top))
-        for span in _unexplained(_joined(found), detector):
+        for span in _joined(found):
             answers = [
                 Prediction(
                     words[c], words[o], -float(np.logaddexp(0, -logit)), detector.is_seen((c, o))
@@ -103,6 +103,7 @@ def _spans(
     start: int,
     logits: Tensor,
     pairs: Tensor,
+    is_seen: Tensor,
     threshold: float,
     length: int,
     top: int,
@@ -111,6 +112,7 @@ def _spans(
     size, names = min(length, len(logits)), list(map(tuple, pairs.tolist()))
     means = logits.unfold(0, size, 1).mean(2)
     is_strong = means >= (means.amax(1, True) - _NEARLY_BEST).clamp(max=0).clamp(min=threshold)
+    is_strong &= ~_are_echoes(means.masked_fill(~is_strong, -math.inf), pairs, is_seen, length)
     if not is_strong.any():
         return
     features = cache.read_steps(start + np.arange(len(logits))).astype(np.float32)
@@ -130,9 +132,7 @@ def _spans(
             ranked = [column, *others.indices[others.values > -math.inf].tolist()][:top]
             ranking = [(names[i], float(here[i])) for i in ranked]
             first, last = (start + span).tolist()
-            yield _Found(
-                ranking[0][1], first, last, names[column], start + window + size // 2, ranking
-            )
+            yield _Found(ranking[0][1], first, last, names[column], ranking)
 
 
 def _joined(found: list[_Found]) -> list[_Found]:
@@ -148,16 +148,11 @@ def _joined(found: list[_Found]) -> list[_Found]:
     return spans
 
 
-def _unexplained(found: list[_Found], detector: Detector) -> list[_Found]:
-    """Without the spans that only echo a better one: "open door" also raises "close door"."""
-    kept: list[_Found] = []
-    at_step: dict[int, list[_Found]] = {}
-    for span in sorted(found, key=lambda s: -s.logit - _RIVAL * detector.is_seen(s.pair)):
-        checkpoint()
-        is_seen = detector.is_seen(span.pair)
-        rivals = (o.logit for o in at_step.get(span.middle, ()) if set(o.pair) & set(span.pair))
-        if all(is_seen and o - span.logit < max(_RIVAL, _RIVAL_SHARE * o) for o in rivals):
-            kept.append(span)
-            for step in range(span.first - 1, span.last + 1):
-                at_step.setdefault(step, []).append(span)
-    return kept
+def _are_echoes(logits: Tensor, pairs: Tensor, is_seen: Tensor, length: int) -> Tensor:
+    """(n, Q) where a pair only echoes a better one nearby: "open door" also raises "close door"."""
+    logits = logits - _RIVAL * ~is_seen
+    by_word = logits.new_full((len(logits), int(pairs.max()) + 1), -math.inf)
+    for side in pairs.T:
+        by_word.scatter_reduce_(1, side.expand_as(logits), logits, "amax")
+    best = max_pool1d(by_word.T, 2 * (reach := length // 2) + 1, 1, reach).T[:, pairs].amax(2)
+    return best - logits > is_seen * (_RIVAL_SHARE * best).clamp_min(_RIVAL)

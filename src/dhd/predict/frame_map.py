@@ -14,6 +14,7 @@ from dhd.manifest.rows import SPLITS
 from dhd.metrics.precision import average_precision
 from dhd.runs.trained import TrainedRun
 from dhd.search.filters import ClipTable
+from dhd.search.inputs import segments_of
 from dhd.search.step_scores import StepScores
 
 _SCORES_AT_ONCE = 1 << 26
@@ -21,7 +22,7 @@ _SCORES_AT_ONCE = 1 << 26
 
 @torch.inference_mode()
 def frame_map(run: TrainedRun, cache: FeatureCache, split: str) -> dict[str, Any]:
-    """A step shows the pairs of all the rows over it. Those under train rows are left out."""
+    """A step shows the pairs of all the rows over it. Those that were trained on are left out."""
     check_choice("split", split, SPLITS)
     detector, timeline, rows = run.detector, cache.timeline, cache.rows
     if detector is None or timeline is None:
@@ -30,7 +31,7 @@ def frame_map(run: TrainedRun, cache: FeatureCache, split: str) -> dict[str, Any
             "made with --timeline; for a run of an earlier release, with --overwrite."
         )
     ids = run.vocabulary.encode(list(zip(rows.condition, rows.object, strict=True)))
-    is_own = np.equal(rows.split, split) & np.not_equal(rows.object, "") & cache.complete
+    is_own = np.equal(rows.split, split) & np.not_equal(rows.object, "") & cache.present
     is_known = (ids >= 0).all(1)
     if not (is_own & is_known).any():
         raise DhdError(
@@ -42,11 +43,13 @@ def frame_map(run: TrainedRun, cache: FeatureCache, split: str) -> dict[str, Any
         )
     videos, (first, last) = np.unique(cache.videos[is_own]), cache.row_steps(np.arange(len(rows)))
     steps = concatenated_ranges(timeline.starts[videos], timeline.counts[videos])
+    steps = steps[timeline.positions[steps] >= 0]
     if split != "train":
-        is_trained = np.equal(rows.split, "train") | np.isin(cache.keys, run.train_keys)
-        steps = np.setdiff1d(
-            steps, concatenated_ranges(first[is_trained], (last - first)[is_trained])
-        )
+        own = timeline.video_at(steps)
+        middles = (steps - timeline.starts[own] + 0.5) / timeline.fps
+        a_row = np.empty(len(timeline.keys), np.int64)
+        a_row[cache.videos] = np.arange(len(rows))
+        steps = steps[~run.was_trained_on(segments_of(cache, a_row[own], middles, middles + 1e-3))]
     low, high = np.searchsorted(steps, [first, last])
     pairs = np.unique(ids[is_own & is_known & (high > low)], axis=0)
     if not len(pairs):

@@ -20,12 +20,11 @@ _OWN = ("path", "start", "end", "probability", "score", "query")
 _LABELS = ("condition", "object", "split", "id")
 
 
-def check_hits_output(path: Path) -> None:
-    """An earlier table of hits is replaced, unless marks were written into it."""
+def check_hits_output(path: Path, cache: FeatureCache) -> None:
+    """An earlier table of hits is replaced, unless a column was added to it."""
     check_output(path)
     with suppress(DhdError):
-        table = read_table(path, _OWN)
-        if tuple(table.columns)[: len(_OWN)] == _OWN and not table.find("relevant"):
+        if path.is_file() and list(read_table(path, _OWN).columns) == next(hit_table(cache, {})):
             return
     check_not_input(path)
 
@@ -34,7 +33,7 @@ def write_hit_table(path: Path, cache: FeatureCache, found: Mapping[str, Sequenc
     """`found` has the hits by query."""
     header, *rows = hit_table(cache, found)
     write_table(path, [str(name) for name in header], rows)
-    log.info("Wrote %s hits to %s.", f"{len(rows):,}", path)
+    log.info("Wrote %s.", path)
 
 
 def hit_table(cache: FeatureCache, found: Mapping[str, Sequence[Hit]]) -> Iterator[list[object]]:

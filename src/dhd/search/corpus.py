@@ -67,9 +67,9 @@ class Corpus:
     def places(self, ids: Ids) -> list[Place]:
         return [row_location(self.cache, row) for row in ids.tolist()]
 
-    def room(self, chosen: Selection) -> float:
-        """For how many hits."""
-        return chosen.count
+    def room(self, chosen: Selection, count: int | None = None) -> float:
+        """For how many hits, in what is chosen or in `count` ids of it."""
+        return chosen.count if count is None else count
 
     def enough_for(self, top: int) -> int:
         """How many of the best candidates make `top` hits."""
@@ -160,8 +160,11 @@ class Windows(Corpus):
             for row, video, first, last in np.stack(columns, 1).tolist()
         ]
 
-    def room(self, chosen: Selection) -> float:
-        return float((self.timeline.counts[chosen.rows >= 0] / (2 * self.length)).clip(1).sum())
+    def room(self, chosen: Selection, count: int | None = None) -> float:
+        steps = (
+            self.timeline.counts[chosen.rows >= 0].sum() if count is None else count * self.stride
+        )
+        return float(steps) / (1.5 * self.length)
 
     def enough_for(self, top: int) -> int:
         """Each hit rules out its neighbours."""

@@ -72,7 +72,7 @@ class Engine:
         corpus = query.scorer.corpus
         if self.cache.timeline is not None:
             rows = corpus.ids(self.clips.select().only(self.cache.videos[rows[0]]))
-        scores = query.scorer.scores_at(corpus, rows)
+        scores = query.scorer.scores_at(corpus, rows) - query.feedback.repeats(rows)
         rows, scores = rows[np.isfinite(scores)], scores[np.isfinite(scores)]
         count = min(len(rows), _MOST_POINTS)
         stretches = np.array_split(np.arange(len(rows)), count) if count else []

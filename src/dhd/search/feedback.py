@@ -19,9 +19,14 @@ from dhd.search.scorers.base import Scorer
 _SLOPE = 0.12  # how much likelier a hit is to be right, for each standard deviation of its score
 _MOST_PRIOR = 0.6  # for the typical mark, however far it stands out
 _NOISE, _CHANGE, _OFFSET, _FREE_OFFSET = 3, 0.25, 0.3, 30  # variances, in that of a mark's mean
-_MOST_LEARNT, _STEPS_READ, _WINDOWS_TRIED = 2048, 8, 5
+_MOST_LEARNT, _STEPS_READ, _WINDOWS_TRIED = 1024, 8, 5
 _NEAR_RIGHT, _NEAR_WRONG = 6, 0.5  # standard deviations off the score at a mark's edge
 _FADING = 4  # typical lengths
+
+
+def _thinned(marks: list[Mark]) -> list[Mark]:
+    kinds = ([mark for mark in marks if mark.is_right == verdict] for verdict in (True, False))
+    return [mark for kind in kinds for mark in kind[:: max(1, -(-len(kind) // _MOST_LEARNT))]]
 
 
 class Feedback:
@@ -31,7 +36,9 @@ class Feedback:
         self.marks, self.scorer, self._corpus = marks, scorer, scorer.corpus
         self.taken = np.array(sorted((m.first, m.last) for m in marks), np.int64).reshape(-1, 2)
         self.scores, self.is_right = np.empty(0, np.float32), np.empty(0, bool)
-        marks, ids = self._candidates(marks[-_MOST_LEARNT:])
+        self.weights = np.empty(0)
+        """How many marks each stands for."""
+        marks, ids = self._candidates(_thinned(marks))
         before = scorer.scores_at(self._corpus, ids.ravel()).reshape(ids.shape).max(1)
         if (is_scored := np.isfinite(before)).any():
             marks = [mark for mark, kept in zip(marks, is_scored, strict=True) if kept]
@@ -39,6 +46,9 @@ class Feedback:
 
     def _learn(self, marks: list[Mark], ids: Ids, standard: Scores) -> None:
         self.is_right = np.array([mark.is_right for mark in marks])
+        verdicts = self.is_right.astype(int), np.array([m.is_right for m in self.marks], int)
+        learnt, given = (np.bincount(own, minlength=2) for own in verdicts)
+        self.weights = (given / learnt.clip(1))[verdicts[0]]
         slope = _MOST_PRIOR / max(float(np.median(standard)), _MOST_PRIOR / _SLOPE)
         surprise = torch.from_numpy(self.is_right - (slope * standard).clip(0, 0.9)).float()
         kernel, whitened = torch.zeros(len(marks), len(marks)), []

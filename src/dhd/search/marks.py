@@ -1,7 +1,6 @@
 """A table of hits that were judged right or wrong, matched to a cache."""
 
 import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,10 @@ import numpy as np
 from dhd.base.errors import DhdError, some
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
+from dhd.cache.removed import are_removed
 from dhd.cache.timeline import misfits
 from dhd.manifest.in_memory import ManifestSource
+from dhd.manifest.mark_file import queries_of, query_name
 from dhd.manifest.read_write import read_manifest_table, rows_of
 from dhd.manifest.rows import Rows, normalize_label
 from dhd.manifest.table import Table, unescape_formula
@@ -41,10 +42,10 @@ class Mark(NamedTuple):
     is_right: bool
 
 
-def read_marks(source: ManifestSource, clips: ClipTable, names: Sequence[str] = ()) -> list[Mark]:
-    """Those of the query with these `names`, or all.
+def read_marks(source: ManifestSource, clips: ClipTable, query: str | None = None) -> list[Mark]:
+    """Those of a query, or all.
 
-    Rows without a verdict are skipped, and a later one wins.
+    Rows without a verdict are skipped, as are those of removed footage. A later one wins.
     """
     if isinstance(source, list | tuple) and not source:
         return []
@@ -52,30 +53,47 @@ def read_marks(source: ManifestSource, clips: ClipTable, names: Sequence[str] = 
     table.column("path")
     if len(table) > MOST_MARKS:
         raise DhdError(f"{table.source} has over {MOST_MARKS:,} marks. Train on them as labels.")
-    queries = [normalize_label(unescape_formula(q)) for q in table.column_or_blank("query")]
-    wanted = {"", *map(normalize_label, names)}
+    queries, wanted = queries_of(table), {"", query_name(query or "")}
     verdicts, kept = list(map(normalize_label, table.column("relevant"))), []
     for index, verdict in enumerate(verdicts):
         if verdict and verdict not in _VERDICTS:
             raise table.error(index, f"relevant is {verdict[:40]!r}. Write 1 if right, 0 if wrong.")
-        if verdict and (not names or queries[index] in wanted):
+        if verdict and (query is None or queries[index] in wanted):
             kept.append(index)
     if not kept:
         if any(verdicts) and isinstance(source, str | os.PathLike):
             log.warning(
-                "%s has no marks for %r, only for %s.", source, names[0], some(sorted(set(queries)))
+                "%s has no marks for %r, only for %s.", source, query, some(sorted(set(queries)))
             )
         return []
     rows = rows_of(table, replacing=("condition", "object", "split"))
-    places, marks = _places(clips, table, rows, kept), {}
+    try:
+        places = _places(clips, table, rows, kept)
+    except DhdError:  # only then, since it reads all of the cache's rows
+        is_gone = are_removed(clips.cache.path, clips.cache.rows, rows)
+        if not (kept := [index for index in kept if not is_gone[index]]):
+            return []
+        places = _places(clips, table, rows, kept)
+    marks = {}
     for index, (row, first, last) in zip(kept, places.tolist(), strict=True):
         origin, times = f"{table.source}, row {table.lines[index]}", (rows.start, rows.end)
         start, end = (float(column[index]) for column in times)
         mark = Mark(
             queries[index], origin, row, start, end, first, last, _VERDICTS[verdicts[index]]
         )
-        marks["" if names else mark.query, row, first, last] = mark
+        marks["" if query else mark.query, row, first, last] = mark
     return list(marks.values())
+
+
+def joined(marks: list[Mark]) -> list[Mark]:
+    """Marks of one query and verdict, with those that overlap in a timeline made one."""
+    apart: list[Mark] = []
+    for mark in sorted(marks, key=lambda mark: mark.first):
+        if not apart or mark.first >= apart[-1].last:
+            apart.append(mark)
+        elif mark.last > apart[-1].last:
+            apart[-1] = apart[-1]._replace(end=mark.end, last=mark.last)
+    return apart
 
 
 def _places(clips: ClipTable, table: Table, rows: Rows, kept: list[int]) -> Ids:

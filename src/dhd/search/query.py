@@ -24,12 +24,12 @@ class Query:
         is_split = context.cache.timeline is not None and isinstance(request.text, str)
         texts = split_sequence(request.text or "") if is_split else [request.text]
         terms = [_terms(context, replace(request, text=text)) for text in texts]
-        parts, self._unproven = list(map(combined, terms)), None
-        if not any(term.has_seen_it for term in terms[0]):
-            self._unproven = next((t.vector for t in terms[0] if isinstance(t, Sentence)), None)
+        parts = list(map(combined, terms))
+        unproven = (own for own in terms if not any(term.has_seen_it for term in own))
+        self._unproven = [t.vector for own in unproven for t in own if isinstance(t, Sentence)]
         marks = []
         if request.marks is not None:
-            marks = read_marks(request.marks, context.clips, [request.describe(), request.words])
+            marks = read_marks(request.marks, context.clips, request.name)
         self.feedback = Feedback(Sequence(request, parts) if parts[1:] else parts[0], marks)
         self.request, self.scorer = request, self.feedback.scorer
         self.reading = self.scorer.reading

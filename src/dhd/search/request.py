@@ -96,6 +96,11 @@ class SearchRequest:
     def words(self) -> str:
         return " ".join(filter(None, (self.condition, self.text, self.object)))
 
+    @property
+    def name(self) -> str:
+        """What its hits and marks are filed under."""
+        return self.words or self.describe()
+
     def describe(self) -> str:
         def names(inputs: list[Input]) -> str:
             firsts = (value[0] if isinstance(value, tuple) else value for value in inputs)

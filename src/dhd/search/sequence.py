@@ -1,7 +1,6 @@
 """'A, then B': one thing after another, in one video of a timeline."""
 
 import re
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -46,10 +45,6 @@ class Sequence(Scorer):
 
     def scores(self, features: Tensor) -> Tensor:
         raise NotImplementedError("a sequence is not scored from one clip")
-
-    @cached_property
-    def sample(self) -> Scores:
-        return self._first.standardized(self._first.sample)
 
     def scan(self, corpus: Corpus, ids: Ids) -> Candidates:
         """Leaves out the windows that nothing follows."""

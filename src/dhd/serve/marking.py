@@ -8,8 +8,7 @@ from pathlib import Path
 from dhd.base.errors import DhdError
 from dhd.base.locks import file_version
 from dhd.base.recent import Recent
-from dhd.manifest.mark_file import Verdict, queries_of, read_marks_table, save_marks
-from dhd.manifest.rows import normalize_label
+from dhd.manifest.mark_file import Verdict, queries_of, query_name, read_marks_table, save_marks
 from dhd.search.inputs import row_location
 from dhd.search.marks import read_marks
 from dhd.search.request import SearchRequest, several
@@ -36,10 +35,10 @@ class Marks:
         file, name = self._home(footage, request)
 
         def read() -> dict[Place, bool]:
-            if not {"", normalize_label(name)} & self._by_query(file).keys():
+            if not {"", query_name(name)} & self._by_query(file).keys():
                 return {}
             cache, found = footage.cache, {}
-            for mark in read_marks(file, footage.clips, [name]):
+            for mark in read_marks(file, footage.clips, name):
                 place = row_location(cache, mark.row)
                 if cache.timeline is not None:
                     start, end = (None if math.isnan(t) else t for t in (mark.start, mark.end))

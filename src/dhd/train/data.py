@@ -31,7 +31,8 @@ from dhd.manifest.samples import select_samples
 from dhd.manifest.unread_times import check_times_were_read
 from dhd.manifest.vocabulary import Vocabulary, split_pairs
 from dhd.runs.batches import load_features
-from dhd.train.timeline_labels import train_detector, with_marks
+from dhd.train.marked_labels import with_marks
+from dhd.train.timeline_labels import train_detector
 
 MOST_PAIRS = 200_000_000
 _MOST_PROMPTS_FOR_ALL_PAIRS = 5000
@@ -84,7 +85,11 @@ class TrainingData:
                 f"{len(self.train)}. Add rows, or finish `dhd extract`."
             )
         self.footage = footage_of(self.cache)
-        leaks = overlapping(self.footage, self.footage[self.train.rows]) & ~follows_protocol(rows)
+        self.trained_footage = self.footage[self.train.rows]
+        if self.wrong is not None:
+            wrong = footage_of(cache.relabelled(self.wrong))
+            self.trained_footage = np.concatenate([self.trained_footage, wrong])
+        leaks = overlapping(self.footage, self.trained_footage) & ~follows_protocol(rows)
         self.val = leave_out(self._listed_val, leaks, "val")
         self.masks = {split: self.vocabulary.mask(pairs[split]) for split in SPLITS}
         self._resident: dict[torch.device, tuple[Tensor, Tensor]] = {}

@@ -138,7 +138,8 @@ class _Model:
 
     def spread(self, weights: Tensor) -> Tensor:
         """The standard deviation of each row's score over the footage."""
-        return ((weights @ self._covariance) * weights).sum(1).clamp_min(1e-12).sqrt()
+        least = 1e-4 * weights.square().mean(1) + 1e-12  # for footage in which nothing varies
+        return ((weights @ self._covariance) * weights).sum(1).maximum(least).sqrt()
 
     def learn(self, sums: Tensor, counts: Tensor) -> Tensor:
         """From each pair's sum of labels, and their number."""

@@ -84,7 +84,7 @@ def train_or_open(
             if overwrite or not _is_trained(folder, description):
                 place = folder.successor if overwrite and folder.has_progress() else folder
                 afresh = not (_holds if overwrite else _can_resume)(place, description)
-                clips = data.cache.keys[data.train.rows], data.footage[data.train.rows]
+                clips = data.cache.keys[data.train.rows], data.trained_footage
                 place.begin(
                     description, data.vocabulary, task, *clips, data.rows_in_memory, afresh=afresh
                 )

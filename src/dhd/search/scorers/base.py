@@ -25,6 +25,7 @@ from dhd.search.request import SearchRequest
 
 _PLACES = 8  # windows that begin within one typical length, near a hit
 _SAMPLE = 256
+_LEAST_SPREAD = 1e-3  # below it, as in still footage, scores differ by rounding
 
 
 class Scorer(ABC):
@@ -162,4 +163,4 @@ def level_and_spread(scores: Scores) -> tuple[float, float]:
         return 0, 1
     level = float(np.median(scores))
     spread = 1.4826 * float(np.median(np.abs(scores - level)))
-    return level, max(spread, float(scores.std()) / 3, 1e-6)
+    return level, max(spread, float(scores.std()) / 3, _LEAST_SPREAD)

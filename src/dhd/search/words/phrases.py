@@ -26,6 +26,8 @@ from dhd.search.words.english import (
     split_words,
 )
 
+WHOLE_SENTENCE = "shows"
+"""The condition of a label whose object is all of a sentence, which is not just a pair."""
 _MAX_WORDS = 40
 _BEFORE_NOUNS = (DETERMINERS | PREPOSITIONS) - {"to", "for", "by"}  # "a knife for cutting"
 

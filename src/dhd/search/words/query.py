@@ -8,11 +8,12 @@ from torch import Tensor
 from dhd.base.errors import DhdError
 from dhd.base.progress import log
 from dhd.cache.reader import FeatureCache
+from dhd.manifest.mark_file import query_name
 from dhd.manifest.prompts import Prompter
 from dhd.search.centred import sentence_vectors
 from dhd.search.words.checks import clean_pair, clean_phrase
 from dhd.search.words.encoded import KINDS
-from dhd.search.words.phrases import Reading
+from dhd.search.words.phrases import WHOLE_SENTENCE, Reading
 from dhd.search.words.trained import TrainedWords
 
 
@@ -37,6 +38,9 @@ class QueryWords:
                 self.named = trained.phrases.read(self._text, *self.named[:2])
             except DhdError as error:
                 unread = error
+            whole = Reading(WHOLE_SENTENCE, query_name(self._text))
+            if not any(trained.unknown_words(*whole[:2])) and trained.has_seen(*whole[:2]):
+                self.named, unread = whole, None
         new = trained.unknown_words(*self.named[:2])
         self.known = Reading(None if new[0] else self.named[0], None if new[1] else self.named[1])
         self.has_new, self.sentence = any(new), None
