@@ -151,7 +151,7 @@ def main():
     parser.add_argument("--moments", type=Path)
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--head", default="linear", help="with no val rows it plays no part")
-    parser.add_argument("--draws", type=int, default=8, help="of pairs and labels")
+    parser.add_argument("--draws", type=int, default=6, help="of pairs and labels")
     parser.add_argument("--seeds", type=int, default=3, help="choices of unseen pairs")
     parser.add_argument("--only", choices=parts, action="append")
     trial = Trial(options := parser.parse_args())

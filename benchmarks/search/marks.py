@@ -13,8 +13,10 @@ import numpy as np
 
 import dhd
 from benchmarks.shared.events import Events
+from dhd.search.request import SearchRequest
 
 ROUND, ROUNDS, CALIBRATED_AT = 10, 10, 40
+LEAST = SearchRequest.min_probability, 0.5
 ABSENT = (
     *("someone rides a horse", "a person swimming in a pool", "a dog catching a frisbee"),
     *("someone plays the violin", "a person skiing down a mountain", "an airplane takes off"),
@@ -52,7 +54,7 @@ def main():
                     hits.expected / max(1, events.count(pair) - events.found(pair, seen))
                 )
                 plain = hits if not done else plain  # noqa: F821
-            for least in (0.5, 0.25) if done in (0, CALIBRATED_AT, ROUND * ROUNDS) else ():
+            for least in LEAST if done in (0, CALIBRATED_AT, ROUND * ROUNDS) else ():
                 spans = search(text, marks=marks, all=True, min_probability=least)
                 new = [hit for hit in spans if hit.probability < 1]
                 right = sum(bool(events.shown(pair, hit)) for hit in new)
@@ -81,7 +83,7 @@ def main():
             f"query, precision {right / max(spans, 1):.0%}; "
             f"recall with the right marks {distinct / total:.0%}"
         )
-    for least in (0.5, 0.25):
+    for least in LEAST:
         counts = [len(search(text, all=True, min_probability=least)) for text in ABSENT]
         print(
             f"{len(ABSENT)} absent things give {sum(counts)} spans at {least}, "

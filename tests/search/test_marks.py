@@ -119,11 +119,11 @@ def test_a_table_of_hits_becomes_marks(timeline, tmp_path, cli):
     assert "does not replace it" in cli(*command, "-o", tmp_path / "hits.csv", fails=True).stderr
 
 
-def test_what_is_not_there_gives_next_to_nothing(timeline):
+def test_what_is_not_there_gives_nothing(timeline):
     search = dhd.Searcher(timeline).search
     there, absent = (search("open door", all=True, where={"day": day}) for day in "ab")
     assert len(there) >= len(DECOYS)
-    assert len(absent) <= 1
+    assert absent == []
 
 
 def test_the_best_of_footage_that_fits_a_sentence_badly_is_improbable(tmp_path):

@@ -21,7 +21,7 @@ _LOGIT, _SLOPE = -1.2, 0.65  # at a standard score of 3, which is a typical hit'
 _SLOPE_PER_SCORE = 0.2  # marks that stand far out mean a curve that falls fast below them
 _PRIOR_SPREAD = np.array([1.2, 0.4])
 _PRESENT, _PRESENT_WIDTH = 0.045, 0.01  # plain cosines with a sentence
-_TELLING, _TELLING_WIDTH = 0.033, 0.01  # the standard deviation of those over the footage
+_TELLING, _TELLING_WIDTH = 1.6, 0.5  # their spread over the footage, to any direction's
 _MOST_ANSWERS = 128
 _FINDABLE = 0.02  # the curve is not fitted below this, where it would count thousands
 
@@ -39,8 +39,8 @@ class Probability:
         unproven = [] if feedback.is_right.any() else sentences
         self._plain = [_plain_cosines(scorer, sentence) for sentence in unproven]
         # A sentence in which the footage differs much is more often right.
-        telling = min((spread for _, spread in self._plain), default=_TELLING)
-        logit = _LOGIT + float(np.clip((telling - _TELLING) / _TELLING_WIDTH, -1.5, 0.7))
+        telling = min((ratio for *_, ratio in self._plain), default=_TELLING)
+        logit = _LOGIT + float(np.clip((telling - _TELLING) / _TELLING_WIDTH, -0.9, 0.7))
 
         marked = self._standard(feedback.scores)
         self._pivot = float(marked.mean()) if len(marked) else 3
@@ -52,7 +52,7 @@ class Probability:
     def __call__(self, scores: Scores) -> Floats:
         standard = self._standard(scores)
         chances = _sigmoid(self._curve[0] + self._curve[1] * (standard - self._pivot))
-        for level, spread in self._plain:
+        for level, spread, _ in self._plain:
             chances *= _sigmoid((level + spread * standard - _PRESENT) / _PRESENT_WIDTH)
         return chances
 
@@ -65,12 +65,14 @@ class Probability:
         return (scores.astype(np.float64) - self._level) / self._spread
 
 
-def _plain_cosines(scorer: Scorer, sentence: Tensor) -> tuple[float, float]:
-    """The level and the spread of the sentence's cosine with features that are not centred."""
+def _plain_cosines(scorer: Scorer, sentence: Tensor) -> tuple[float, float, float]:
+    """The level and the spread of the sentence's cosine with features that are not centred, and
+    that spread against the usual one of a direction."""
     centre, sample = scorer.context.vectors.centre, scorer.context.sample_of(scorer.corpus)
     level, spread = level_and_spread((sample @ sentence).numpy())
     radius = float((1 - centre @ centre).clamp_min(0).sqrt())
-    return float(centre @ sentence) + radius * level, radius * spread
+    usual = float(sample.var(0, correction=0).mean().sqrt().clamp_min(1e-6))
+    return float(centre @ sentence) + radius * level, radius * spread, spread / usual
 
 
 def _answers(feedback: Feedback) -> tuple[Scores, NDArray[np.bool_], Floats]:

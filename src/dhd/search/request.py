@@ -53,7 +53,7 @@ class SearchRequest:
     )
     top: int = option("COUNT", "How many hits.", 10)
     all: bool = option("FLAG", "In place of the top, give every hit that is probably right.", False)
-    min_probability: float = option("P", "With all, how probable a hit must be.", 0.5)
+    min_probability: float = option("P", "With all, how probable a hit must be.", 0.33)
     where: Filter | None = option("COLUMN=VALUE", "Search only the rows that match.")
     exact: bool = option("FLAG", "Score everything, without the index.", False)
     length: float | None = option(

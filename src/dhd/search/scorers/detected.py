@@ -8,9 +8,6 @@ from dhd.search.context import Context
 from dhd.search.request import SearchRequest
 from dhd.search.scorers.cosine import Cosine
 
-# What is left of an object's weight beside a new condition. A condition misleads on a new object.
-_NEW_CONDITION = 0.3
-
 
 class Detected(Cosine):
     """What the labels taught of the query's words, in standard deviations of the footage."""
@@ -32,8 +29,7 @@ class Detected(Cosine):
         vocabulary, (condition, object, _) = context.run.vocabulary, words.known
         ids = [vocabulary.condition_ids[condition]] if condition else []
         ids += [len(vocabulary.conditions) + vocabulary.object_ids[object]] if object else []
-        share = words.share * (1 if not words.has_new else _NEW_CONDITION if object else 0)
-        self.filters = share * detector.weights(ids, with_text=not words.has_sentence)
+        self.filters = words.share * detector.weights(ids, with_text=not words.has_sentence)
         self.filter_length = timeline.steps_in(float(detector.seconds))
         self.vector = torch.zeros_like(detector.centre)
         self.has_seen_it = words.is_labelled

@@ -23,7 +23,6 @@ from dhd.search.words.encoded import EncodedVocabulary
 _ROUNDING = 5e-4  # of float16
 _MOST_WEIGHT = 3  # beside a sentence
 _HALF_TRUST = 4  # the labels of its rarer word at which a pair gets half of that
-_NEW_CONDITION, _NEW_OBJECT = 0.3, 0.1  # what is left of it then
 
 
 class Words(Scorer):
@@ -51,10 +50,8 @@ class Words(Scorer):
         elif words.has_sentence:
             labels = self._trained.fewest_labels(*self._words)
             self.weight = _MOST_WEIGHT * labels / (labels + _HALF_TRUST)
-        if words.has_sentence and words.has_new:
-            self.weight *= _NEW_CONDITION if words.known.object else _NEW_OBJECT
         self.weight *= words.share
-        if not Detected.applies(context, request):
+        if self.weight and not Detected.applies(context, request):
             words.announce()
 
     @property

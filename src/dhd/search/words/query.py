@@ -16,6 +16,8 @@ from dhd.search.words.encoded import KINDS
 from dhd.search.words.phrases import WHOLE_SENTENCE, Reading
 from dhd.search.words.trained import TrainedWords
 
+_NEW_CONDITION = 0.3  # what is left of an object's weight beside one
+
 
 class QueryWords:
     """`named` is the query's reading, and `known` the part of it that training saw."""
@@ -70,9 +72,13 @@ class QueryWords:
 
     @property
     def share(self) -> float:
-        """How much of what the sentence asks for is named by its condition and object."""
+        """How much the run's part counts, for how much of the sentence it knows."""
+        if not self.has_sentence:
+            return 1
         named = sum(map(bool, self.named[:2]))
-        return named / (named + len(self.named.ignored.split())) if self.has_sentence else 1
+        share = named / max(1, named + len(self.named.ignored.split()))
+        # A condition was learnt with its objects, and misleads on a new one.
+        return share * (1 if not self.has_new else _NEW_CONDITION if self.known.object else 0)
 
     @property
     def is_labelled(self) -> bool:
