@@ -31,10 +31,10 @@ class Probability:
 
     def __init__(self, feedback: Feedback, sentences: list[Tensor]) -> None:
         scorer = feedback.scorer
-        self.sample = scorer.sample
+        self.sample, (self._level, self._spread) = scorer.sample, scorer.usual
         if isinstance(scorer, Cosine):  # whose own sample is of steps
             self.sample = (scorer.context.sample_of(scorer.corpus) @ scorer.steady).numpy()
-        self._level, self._spread = level_and_spread(self.sample)
+            self._level, self._spread = level_and_spread(self.sample)
         # Something is always the best, and only the uncentred cosine tells whether it is good.
         unproven = [] if feedback.is_right.any() else sentences
         self._plain = [_plain_cosines(scorer, sentence) for sentence in unproven]

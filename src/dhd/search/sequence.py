@@ -1,6 +1,7 @@
 """'A, then B': one thing after another, in one video of a timeline."""
 
 import re
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,12 +13,13 @@ from dhd.search.corpus import Corpus, Windows
 from dhd.search.filters import Selection
 from dhd.search.moments.hits import Span
 from dhd.search.request import SearchRequest
-from dhd.search.scorers.base import Scorer
+from dhd.search.scorers.base import Scorer, level_and_spread
 
 _THEN = re.compile(r"\s*[,;]\s*(?:and\s+)?then\b,?\s*|\s+and\s+then\b,?\s*", re.IGNORECASE)
 _PAUSE = 4  # the longest between two parts, in their typical lengths
 _STRONGER = 0.25  # what the better of two parts counts for
 _MORE_HITS = 50
+_LEAST_SPREAD = 0.3  # of its parts', which are 1 unless the footage is still
 
 
 def split_sequence(text: str) -> list[str]:
@@ -45,6 +47,11 @@ class Sequence(Scorer):
 
     def scores(self, features: Tensor) -> Tensor:
         raise NotImplementedError("a sequence is not scored from one clip")
+
+    @cached_property
+    def usual(self) -> tuple[float, float]:
+        level, spread = level_and_spread(self.sample)
+        return level, max(spread, _LEAST_SPREAD)
 
     def scan(self, corpus: Corpus, ids: Ids) -> Candidates:
         """Leaves out the windows that nothing follows."""
