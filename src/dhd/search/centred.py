@@ -24,6 +24,7 @@ RESIDENT_VALUES = 64 << 20
 """A cache with no more than this many, after pooling, stays in memory once it is scanned."""
 _VALUES_AT_ONCE = 1 << 21
 _SAMPLE = 4096
+_ROUNDING = 0.02  # this near to the centre, as in still footage, a direction is only noise
 
 
 class CentredVectors:
@@ -40,13 +41,17 @@ class CentredVectors:
             self._positions = cache.timeline.positions
             self._ids = np.flatnonzero(self._positions >= 0)
         self._size = len(self._positions)
+        self.sampled = self._ids[:: -(-len(self._ids) // _SAMPLE)]
+        """Other samples are taken near these ids too, which a disk has then read already."""
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def embed(self, features: Tensor) -> Tensor:
         """(n, frames, dim) or (n, dim) -> (n, dim)"""
-        return normalize(_pooled(features[..., : len(self.centre)]).sub_(self.centre), dim=1)
+        return normalize(
+            _pooled(features[..., : len(self.centre)]).sub_(self.centre), dim=1, eps=_ROUNDING
+        )
 
     def cosines(self, features: Tensor, query: Tensor) -> Tensor:
         """`embed(features) @ query`, without making those vectors. `query` is (dim, ...)."""
@@ -55,7 +60,9 @@ class CentredVectors:
         lengths = torch.linalg.vector_norm(features, dim=1)
         along = torch.column_stack([query, centre]).T.contiguous() @ features.T / (lengths + 1e-12)
         squares = lengths.sign() - 2 * along[-1] + centre @ centre
-        cosines = (along[:-1].T - centre @ query) * squares.clamp_min_(1e-12).rsqrt_()[:, None]
+        cosines = (along[:-1].T - centre @ query) * squares.clamp_min_(_ROUNDING**2).rsqrt_()[
+            :, None
+        ]
         return cosines.reshape(len(features), *query.shape[1:])
 
     def read(self, ids: NDArray[np.int64]) -> Iterator[Tensor]:
@@ -97,7 +104,7 @@ class CentredVectors:
     @cached_property
     def sample(self) -> Tensor:
         """(n, dim) vectors from all over the cache, which show what is usual in it."""
-        return normalize(self._unit_sample - self.centre, dim=1)
+        return normalize(self._unit_sample - self.centre, dim=1, eps=_ROUNDING)
 
     @cached_property
     def covariance(self) -> Tensor:
@@ -105,8 +112,7 @@ class CentredVectors:
 
     @cached_property
     def _unit_sample(self) -> Tensor:
-        ids = self._ids[:: -(-len(self._ids) // _SAMPLE)]
-        sample = torch.cat([_pooled(block) for block in self._features(ids)])
+        sample = torch.cat([_pooled(block) for block in self._features(self.sampled)])
         self._checked(sample.sum(1).numpy())
         return sample
 

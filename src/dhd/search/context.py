@@ -21,7 +21,7 @@ from dhd.search.request import SearchRequest
 from dhd.search.words.query import QueryWords
 from dhd.search.words.trained import TrainedWords
 
-_WINDOWS, _STEPS_READ = 2048, 8
+_WINDOWS, _STEPS_READ = 2500, 8
 _SHRINKAGE = 0.2  # of the mean variance
 
 
@@ -55,7 +55,11 @@ class Context:
 
         def means() -> Tensor:
             windows = Windows(self.clips, length, length)
-            ids = windows.everything[:: max(1, len(windows.everything) // _WINDOWS)]
+            ids = self.vectors.sampled[:: 1 + len(self.vectors.sampled) // _WINDOWS]
+            ends = windows.timeline.starts[windows.timeline.video_at(ids) + 1]
+            ids = np.minimum(ids, ends - windows.sizes(ids))
+            if not len(ids := ids[windows.timeline.hold(ids, ids + windows.sizes(ids))]):
+                return self.vectors.sample
             places = (np.arange(count := min(length, _STEPS_READ)) + 0.5) / count
             steps = (ids[:, None] + places * windows.sizes(ids)[:, None]).astype(np.int64)
             return self.vectors.at(steps.ravel()).unflatten(0, steps.shape).mean(1)

@@ -71,7 +71,8 @@ def _plain_cosines(scorer: Scorer, sentence: Tensor) -> tuple[float, float, floa
     centre, sample = scorer.context.vectors.centre, scorer.context.sample_of(scorer.corpus)
     level, spread = level_and_spread((sample @ sentence).numpy())
     radius = float((1 - centre @ centre).clamp_min(0).sqrt())
-    usual = float(sample.var(0, correction=0).mean().sqrt().clamp_min(1e-6))
+    variance = sample.flatten() @ sample.flatten() / sample.numel() - sample.mean(0).square().mean()
+    usual = float(variance.clamp_min(1e-12).sqrt())
     return float(centre @ sentence) + radius * level, radius * spread, spread / usual
 
 

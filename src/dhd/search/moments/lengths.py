@@ -26,15 +26,14 @@ class Pace:
     def __init__(self, timeline: Timeline, vectors: CentredVectors) -> None:
         lags = np.unique([timeline.steps_in(lag) for lag in _LAGS])
         self._seconds, self._changes = lags / timeline.fps, []
-        stored = np.flatnonzero(timeline.positions >= 0)
-        anchors = stored[:: -(-len(stored) // _ANCHORS)]
+        anchors = vectors.sampled[:: -(-len(vectors.sampled) // _ANCHORS)]
         ends, here = timeline.starts[timeline.video_at(anchors) + 1], vectors.at(anchors)
         for lag in lags:
             fits = (anchors + lag < ends) & timeline.hold(anchors, anchors + lag + 1)
             if fits.sum() >= _LEAST_ANCHORS:
                 self._changes.append(vectors.at(anchors[fits] + lag) - here[fits])
         # One direction's changes are noisy in a few minutes of footage.
-        self._query_weight = min(1, len(stored) / _ANCHORS) / 2
+        self._query_weight = min(1, len(vectors) / _ANCHORS) / 2
         self._overall = self._lag([float(change.square().mean()) for change in self._changes])
 
     def seconds(self, query: Tensor) -> float:
