@@ -36,7 +36,8 @@ def trained_run(folder, hours, head, on_clips):
     data, run = dhd.FeatureCache(cache), folder / f"run-{hours}"
     if on_clips:
         cut, labels = data.relabelled(labels), None
-        data = write_cache(folder / f"clips-{hours}", cut.rows, [cut.features[:]], text)
+        clips = folder / f"clips-{hours}"
+        data = write_cache(clips, cut.rows, [cut.features[:]], text, aligned=True)
     dhd.fit(data, run, head=head, manifest=labels, config={"epochs": 2}, overwrite=True)
     return run, cache
 
