@@ -73,6 +73,25 @@ def test_a_marks_file_of_ones_own_keeps_its_rows_and_columns(timeline, media, fi
     ]
 
 
+@pytest.mark.parametrize(("how", "kept"), [("restore", [False, True]), ("dismiss", [True, True])])
+def test_marks_that_an_older_copy_drops_are_offered_back(timeline, file, how, kept):
+    marks = file.with_name("labels-marks.csv")
+    with serving(timeline, labels=file) as client:
+        first, second, third = client.json(f"/api/search?{QUERY}&top=3")
+        for hit in (first, second):
+            mark(client, QUERY, hit, True)
+        older = marks.read_bytes()
+        for hit, relevant in ((first, False), (second, None), (third, False), (third, True)):
+            mark(client, QUERY, hit, relevant)
+        assert client.json("/page/state")["lost_marks"] == 0
+    marks.write_bytes(older)
+    with serving(timeline, labels=file) as client:
+        assert client.json("/page/state")["lost_marks"] == 3
+        client.json(f"/page/marks/{how}", {})
+        assert client.json("/page/state")["lost_marks"] == 0
+        assert [one["relevant"] for one in client.json(f"/api/marks?{QUERY}")] == kept
+
+
 def test_a_run_trained_on_marks_is_found_again(timeline, file, train):
     with serving(timeline, labels=file) as client:
         for hit, relevant in zip(client.json(f"/api/search?{QUERY}&top=3"), (1, 1, 0), strict=True):

@@ -8,7 +8,16 @@ from pathlib import Path
 from dhd.base.errors import DhdError
 from dhd.base.locks import file_version
 from dhd.base.recent import Recent
-from dhd.manifest.mark_file import Verdict, queries_of, query_name, read_marks_table, save_marks
+from dhd.manifest.label_history import LabelHistory
+from dhd.manifest.mark_file import (
+    Verdict,
+    dismiss_lost_marks,
+    lost_marks,
+    queries_of,
+    query_name,
+    read_marks_table,
+    save_marks,
+)
 from dhd.search.inputs import row_location
 from dhd.search.marks import read_marks
 from dhd.search.request import SearchRequest, several
@@ -25,10 +34,32 @@ class Marks:
         self.file_of_examples = labels.with_name(f"{stem}-example-marks.csv")
         self._counts: Recent[Counter[str]] = Recent(2)
         self._marks: Recent[dict[Place, bool]] = Recent(8)
+        self._lost: Recent[int] = Recent(2)
 
     def count(self) -> int:
         """Of those that training can use."""
         return self._by_query(self.file).total()
+
+    def lost(self) -> int:
+        """How many that were saved here the files now lack."""
+
+        def count(file: Path) -> int:
+            key = file, _version(file), _version(LabelHistory(file.resolve()).path)
+            try:
+                return self._lost.get(key, lambda: sum(map(len, lost_marks(file).values())))
+            except (DhdError, OSError):  # a search or a save will say what is wrong
+                return 0
+
+        return count(self.file) + count(self.file_of_examples)
+
+    def restore(self) -> None:
+        for file in (self.file, self.file_of_examples):
+            for query, verdicts in lost_marks(file).items():
+                save_marks(file, query, verdicts)
+
+    def dismiss(self) -> None:
+        for file in filter(lost_marks, (self.file, self.file_of_examples)):
+            dismiss_lost_marks(file)
 
     def of(self, footage: Footage, request: SearchRequest) -> dict[Place, bool]:
         """Whether each marked place is right, the oldest first."""

@@ -35,7 +35,8 @@ def page_routes(work: Workspace) -> APIRouter:
     async def state(request: Request) -> Response:
         found = await lanes.searches.run(request, views.state, work)
         labels = await lanes.labels.run(request, labelling.summary, work.footage)
-        return reply(found | {"labels": labels})
+        lost = await lanes.labels.run(request, work.marks.lost)
+        return reply(found | {"labels": labels, "lost_marks": lost})
 
     @router.get("/words")
     async def words(request: Request, model: ModelName | None = None) -> Response:
@@ -104,6 +105,14 @@ def page_routes(work: Workspace) -> APIRouter:
     @router.post("/marks")
     async def mark(query: Annotated[PageQuery, Query()], body: NewMarks) -> Response:
         return reply(await lanes.labels.run(None, mark_hits, work, query, body))
+
+    @router.post("/marks/restore")
+    async def restore_marks() -> Response:
+        return reply(await lanes.labels.run(None, work.marks.restore))
+
+    @router.post("/marks/dismiss")
+    async def dismiss_marks() -> Response:
+        return reply(await lanes.labels.run(None, work.marks.dismiss))
 
     @router.post("/download")
     async def download(

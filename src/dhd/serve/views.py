@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from dhd.api.run import Run
 from dhd.base.errors import DhdError
 from dhd.manifest.labels import OWN_COLUMNS
+from dhd.manifest.mark_file import query_name
 from dhd.media.playback import media_kind
 from dhd.predict.results import Prediction, predictions_json
 from dhd.search.inputs import row_location, segments_of
 from dhd.search.query import query_options
 from dhd.search.request import several
 from dhd.search.results import Place
+from dhd.search.words.phrases import WHOLE_SENTENCE
 from dhd.serve.footage import Footage
 from dhd.serve.labelling import place_of
 from dhd.serve.parameters import ModelName, PageQuery, Span
@@ -77,7 +79,8 @@ def words(work: Workspace, model_name: ModelName | None) -> Json:
         found |= {"condition": model.vocabulary.conditions, "object": model.vocabulary.objects}
         seen = model.head.seen.cpu().numpy()
         places = np.argwhere(seen)[:: -(-int(seen.sum()) // 4)].tolist()
-        found["examples"] = [f"{found['condition'][c]} {found['object'][o]}" for c, o in places]
+        examples = (f"{found['condition'][c]} {found['object'][o]}" for c, o in places)
+        found["examples"] = [text.removeprefix(f"{WHOLE_SENTENCE} ") for text in examples]
     names = ("split", *rows.extra, "condition", "object", "path", "id")
     return found | {"columns": [n for n in names if n not in OWN_COLUMNS and any(rows.column(n))]}
 
@@ -111,14 +114,17 @@ def results(work: Workspace, query: PageQuery) -> Json:
         ranked = engine.find(scorer, chosen, request.top, request.exact)
         hits = [asdict(hit) for hit in ranked]
         places = [Place(*(hit[name] for name in Place._fields)) for hit in hits]
-        found |= {"reading": scorer.reading(), "expected": ranked.expected}
+        if reading := scorer.reading():
+            whole = {"condition": WHOLE_SENTENCE, "object": query_name(request.words)}
+            reading["is_whole"] = _asked(reading) == whole
+        found |= {"reading": reading, "expected": ranked.expected}
     for row in several(request.like_row)[:1]:
         span = Span(row=row, start=request.start, end=request.end)
         example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
         found["example"] = example._asdict() | _details(footage, example)
     suggestions: list[Json | None] = [None] * len(hits)
     if isinstance(model, Run) and hits and not (is_browsing and cache.timeline is not None):
-        suggestions = [*_suggestions(model, footage, places, found["reading"] or {})]
+        suggestions = _suggestions(model, footage, places, _asked(found["reading"] or {}))
     found["hits"] = [
         hit | _details(footage, place) | {"suggestion": suggestion}
         for hit, place, suggestion in zip(hits, places, suggestions, strict=True)
@@ -175,12 +181,24 @@ def _predict(
     return run.predict(rows.tolist(), cache=cache, **options)
 
 
-def _suggestions(run: Run, footage: Footage, places: list[Place], reading: Json) -> list[Json]:
+def _asked(reading: Json) -> Json:
+    return {kind: reading[kind]["word"] for kind in ("condition", "object") if reading.get(kind)}
+
+
+def _suggestions(run: Run, footage: Footage, places: list[Place], asked: Json) -> list[Json | None]:
     """What accepting a hit would save: the query's words, and the run's guess at any other."""
-    asked = {kind: reading[kind]["word"] for kind in ("condition", "object") if reading.get(kind)}
     if len(asked) == 2:
         return [asked] * len(places)
-    return [asdict(best) for best, *_ in _predict(run, footage, places, top=1, **asked)]
+    known, seen = run.vocabulary, run.head.seen.cpu().numpy()
+    if not asked and seen.sum() < 2:  # it would say the same of anything
+        return [None] * len(places)
+    # A sentence that was learnt whole is no word of another query's label.
+    whole = known.condition_ids.get(WHOLE_SENTENCE)
+    sentences = () if whole is None else [known.objects[o] for o in np.flatnonzero(seen[whole])]
+    return [
+        None if best.condition == WHOLE_SENTENCE or best.object in sentences else asdict(best)
+        for best, *_ in _predict(run, footage, places, top=1, **asked)
+    ]
 
 
 def _whole(footage: Footage, row: int) -> Place:

@@ -4,7 +4,7 @@ import { $, counted, fill, h, isTyping, toast } from "./dom.js";
 import "./drop.js";
 import { focusQuery } from "./query.js";
 import * as labels from "./saved.js";
-import { keepUndos, undo } from "./saves.js";
+import { keepUndos, settleLostMarks, undo } from "./saves.js";
 import * as search from "./search.js";
 import { address, go, LIST, model, on, param, server, start, trouble } from "./state.js";
 import * as video from "./video.js";
@@ -59,6 +59,8 @@ function showHeader() {
   $("#lost").hidden = !lost;
   $("#lost-count").textContent = counted(lost ?? 0, "change");
   if (!server) return;
+  $("#lost-marks").hidden = !server.lost_marks;
+  $("#lost-marks-count").textContent = counted(server.lost_marks, "change");
   /** @param {Model} one */
   const describe = ({ name, head }) => (head ? `${name} (${head})` : "no run");
   const footage = `${counted(server.clips, server.timeline ? "video" : "clip")} in ${server.name}`;
@@ -119,6 +121,8 @@ function startSearch() {
 }
 
 $("#undo").onclick = undo;
+$("#restore-marks").onclick = () => settleLostMarks("restore");
+$("#dismiss-marks").onclick = () => settleLostMarks("dismiss");
 $("#show-keys").onclick = () => keys.showModal();
 keys.onclick = ({ target }) => {
   if (target === keys) keys.close();

@@ -12,7 +12,7 @@ export function markButtons(hit, onmark) {
     const button = relevant
       ? iconButton("rightHit", "Right", onclick, "Y")
       : iconButton("wrongHit", "Wrong", onclick, "N");
-    button.classList.add(relevant ? "yes" : "no");
+    button.classList.add(relevant ? "yes" : "no", "once");
     return Object.assign(button, { ariaPressed: `${hit.relevant === relevant}` });
   });
 }

@@ -107,6 +107,7 @@ export function reading({ reading, example, total }) {
       param("text") ? "Compared with the footage as a whole sentence" : "Like the picture",
     );
   }
+  if (reading.is_whole) return h("span.quiet", "The run has learnt this whole sentence");
   const read = KINDS.flatMap((kind) => (reading[kind] ? [{ kind, ...reading[kind] }] : []));
   const pair = Object.fromEntries(read.map(({ kind, word }) => [kind, word]));
   return [

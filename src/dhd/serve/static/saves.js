@@ -1,7 +1,7 @@
 // Changing labels. Each change names the label by its id, and the version that the user saw.
 
 import { $, counted, h, pairText, spanText, toast } from "./dom.js";
-import { noteMark } from "./results.js";
+import { forgetResults, noteMark } from "./results.js";
 import { messageOf, post, Refusal } from "./server.js";
 import { isSamePair, isSameSpan } from "./spans.js";
 import { emit, poll } from "./state.js";
@@ -186,9 +186,17 @@ export async function mark(question, hit, relevant) {
   const { row, key, start, end, relevant: before } = hit;
   hit.relevant = relevant;
   const isSaved = await inTurn("Not marked.", async () => {
-    undos.push({ question, mark: await sendMark(question, { row, key, start, end, relevant }) });
+    const old = await sendMark(question, { row, key, start, end, relevant });
+    if (old.relevant !== relevant) undos.push({ question, mark: old });
   });
   if (!isSaved) hit.relevant = before;
+}
+
+/** @param {"restore" | "dismiss"} how */
+export async function settleLostMarks(how) {
+  if (!(await inTurn("Not done.", () => post(`page/marks/${how}`)))) return;
+  forgetResults();
+  emit("address");
 }
 
 export function undo() {

@@ -5,7 +5,7 @@ import { acceptButton, LabelForm, labelLine, removeButton } from "./labels.js";
 import { isChangeOf, remove, save, Target } from "./saves.js";
 import { get, messageOf } from "./server.js";
 import { isAdjusted, isSamePair, isSameSpan } from "./spans.js";
-import { emit, likeAddress, model, note, param, params, server } from "./state.js";
+import { emit, hasQuestion, likeAddress, model, note, param, params, server } from "./state.js";
 
 export class SpanPanel {
   /** @type {Target[]} Clips, or the one span of a timeline. */
@@ -72,6 +72,8 @@ export class SpanPanel {
   get suggestion() {
     const isHit = this.hit && this.targets.length === 1 && isSameSpan(this.hit, this.span);
     const { typed } = this.#results;
+    // As on its card: where a search's hit has none, the run's best pair would mislead.
+    if (isHit && hasQuestion()) return this.hit?.suggestion ?? typed;
     return (isHit && (this.hit?.suggestion ?? typed)) || this.pairs[0] || typed;
   }
 

@@ -44,7 +44,7 @@ type Listing = Record<"own" | "typed" | "faulty", LabelGroup> & {
 type ReadWord = { word: string; new: boolean; spelling?: string; nearest: string[] };
 type Found = {
   hits: Hit[];
-  reading: (Partial<Record<Kind, ReadWord>> & { ignored?: string }) | null;
+  reading: (Partial<Record<Kind, ReadWord>> & { ignored?: string; is_whole?: boolean }) | null;
   example?: Media;
   total?: number;
   right: number;
@@ -64,6 +64,7 @@ type ServerState = {
   training: boolean;
   run_problem: string;
   run_is_behind: boolean;
+  lost_marks: number;
   job: { state: string; line: string; share: number | null; warnings: string[] } | null;
   labels: { file: string; version: string; count?: number; lost?: number; problem?: string };
 };

@@ -102,8 +102,8 @@ export const refreshLabels = () => view?.loadLabels();
 export function action(key, event) {
   /** @type {Record<string, Action>} */
   const actions = { Escape: () => go(address(LIST)), j: () => step(1), k: () => step(-1) };
-  if (hitHere() && hasQuestion())
-    Object.assign(actions, { y: () => judge(true), n: () => judge(false) });
+  // Also while the video loads, or the key would pass for typing and block those that follow.
+  if (hasQuestion()) Object.assign(actions, { y: () => judge(true), n: () => judge(false) });
   return actions[key] ?? view?.action(key, event);
 }
 
