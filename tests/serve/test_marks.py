@@ -7,6 +7,7 @@ import zipfile
 
 import av
 import pytest
+from support import footage
 from support.server import serving
 
 import dhd
@@ -107,6 +108,22 @@ def test_a_run_trained_on_marks_is_found_again(timeline, file, train):
         assert client.json("/page/state")["run_is_behind"]
 
 
+def test_a_sentence_learnt_whole_is_suggested_only_as_itself(monkeypatch, file, train):
+    monkeypatch.setattr(footage, "CONDITIONS", (*footage.CONDITIONS, "shows"))  # to be embedded
+    videos = {"a.mp4": footage.planted(60, [(8, 16, "open door"), (40, 48, "open door")])}
+    with serving(footage.timeline_cache(file.with_name("c"), videos).path, labels=file) as client:
+        for start in (8, 40):
+            assert client.json("/page/training")["problem"]
+            mark(client, "text=door", {"row": 0, "start": start, "end": start + 8}, True)
+        train(*client.json("/page/labels")["commands"])
+        assert client.json("/page/words")["examples"] == ["door"]
+        found = client.json("/page/results?text=Door&top=1")
+        assert found["reading"]["is_whole"]
+        assert found["hits"][0]["suggestion"] == {"condition": "shows", "object": "door"}
+        for query in ("text=peel+lemon", "like-row=0&start=10&end=14"):
+            assert client.json(f"/page/results?{query}&top=1")["hits"][0]["suggestion"] is None
+
+
 def test_clips_download_past_a_missing_file(client):
     hits = [{"row": row, "score": 0.5} for row in (46, 2)]
     reply = client.send("/page/download?text=peel", {"hits": hits, "form": "clips"})
@@ -125,6 +142,14 @@ def test_downloaded_labels_work_in_another_folder(timeline, media, tmp_path):
         (tmp_path / "copy.csv").write_bytes(client.send("/page/labels/file").body)
     assert table(file.read_bytes())[0]["path"] == "a.mp4"
     assert read_manifest(tmp_path / "copy.csv").path == [str(media / "a.mp4")]
+
+
+def test_a_typed_label_that_training_would_skip_is_listed_as_such(timeline, media, file):
+    rows = f"{media}/a.mp4,4,8,open,door,train", f"{media}/a.mp4,20,24,wash,cup,"
+    file.write_text("\n".join(["path,start,end,condition,object,split", *rows]))
+    with serving(timeline, labels=file) as client:
+        (label,) = client.json("/page/labels")["faulty"]["labels"]
+        assert label["object"] == "cup" and "split is empty" in label["fault"]
 
 
 def test_a_job_tells_its_error_and_runs_nothing_after_it(tmp_path):

@@ -78,7 +78,9 @@ def listing(footage: Footage, top: int) -> Json:
     """All that the file has beyond the footage's own labels, in groups, and what it has lost."""
     with footage.labels.reading() as labelled:
         added, train = [e.label for e in reversed(labelled.added)], labelled.tally.train_rows
-    faults = _faults(footage, added)
+        unsplit = [a for a in added if a.pair and not a.split and labelled.tally.rows_with_split]
+    faults = {label.id: "Its split is empty. Write train there." for label in unsplit}
+    faults |= _faults(footage, added)
     sound = [label for label in added if label.pair and label.id not in faults]
     own = [label for label in sound if label.labelled_at]
     groups = {

@@ -123,8 +123,11 @@ def results(work: Workspace, query: PageQuery) -> Json:
         example = place_of(footage, span) if request.is_cut else row_location(cache, span.row)
         found["example"] = example._asdict() | _details(footage, example)
     suggestions: list[Json | None] = [None] * len(hits)
-    if isinstance(model, Run) and hits and not (is_browsing and cache.timeline is not None):
-        suggestions = _suggestions(model, footage, places, _asked(found["reading"] or {}))
+    asked = _asked(found["reading"] or {})
+    # The run's guess says nothing of words that it does not know, nor of a whole video.
+    is_blind = (request.words and not asked) or (is_browsing and cache.timeline is not None)
+    if isinstance(model, Run) and hits and not is_blind:
+        suggestions = _suggestions(model, footage, places, asked)
     found["hits"] = [
         hit | _details(footage, place) | {"suggestion": suggestion}
         for hit, place, suggestion in zip(hits, places, suggestions, strict=True)

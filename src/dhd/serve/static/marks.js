@@ -121,6 +121,7 @@ export function showBar(hits) {
         h("span.quiet", "Mark hits as right (Y) or wrong (N), and the ranking learns."),
       right > 1 &&
         server.timeline &&
+        ["text", "condition", "object"].some(param) &&
         h("a", { href: address(LIST, { page: "labels" }) }, "Train on them"),
     ],
   );
