@@ -40,8 +40,8 @@ def overlaps(engine, cache, moments, length, shift):
     own, spans = dict(zip(cache.videos.tolist(), engine.cache.videos.tolist(), strict=True)), []
     for video, text in zip(moments.videos.tolist(), moments.texts, strict=True):
         scorer = engine.scorer(SearchRequest(text, length=length or None))
-        (hit,) = engine.find(scorer, engine.clips.select().only(own[video]), 1, exact=True)
-        spans.append((hit.start + shift, hit.end + shift))
+        hits = engine.find(scorer, engine.clips.select().only(own[video]), 1, exact=True)
+        spans.append((hits[0].start + shift, hits[0].end + shift) if hits else (0, 0))
     return iou(*np.transpose(spans), moments.rows.start, moments.rows.end)
 
 

@@ -14,8 +14,8 @@ from dhd.search.centred import CentredVectors
 DEFAULT_SECONDS = 8.0
 _WHOLE_CLIP_SECONDS = 4.0  # a guess, for training clips without times
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 24)  # seconds
-_ANCHORS, _LEAST_ANCHORS = 512, 16
-_CHANGED = 0.64  # the share of the change over the longest lag that ends a moment
+_ANCHORS, _LEAST_ANCHORS = 2048, 16
+_CHANGED = 0.58  # the share of the change over the longest lag that ends a moment
 _LEAST_CHANGE = 0.2  # beyond that from one second to the next, or there is nothing to go by
 _SHORTEST, _LONGEST = 2, 12
 
