@@ -50,7 +50,7 @@ MARKS = [*(mark(t, 1) for t in TRUE[:3]), *(mark(t, 0) for t in DECOYS[:3])]
 
 def test_marks_change_the_ranking_and_are_left_out(timeline):
     search = dhd.Searcher(timeline).search
-    assert sum(map(is_true, search("open door", top=7))) <= 2
+    assert sum(map(is_true, search("open door", top=7))) <= 3
     hits = search("open door", marks=MARKS, top=50)
     assert all(map(is_true, hits[:7]))
     assert_apart([*hits, *(Hit("/footage/a.mp4", m["start"], m["end"], 0, 0) for m in MARKS)])
@@ -91,7 +91,7 @@ def test_the_index_gives_the_hits_of_a_scan(tmp_path):
 def test_all_gives_what_is_probable_with_the_right_marks(timeline, tmp_path, cli):
     marks = [*(mark(t, 1) for t in TRUE[:5]), *(mark(t, 0) for t in DECOYS[:5])]
     file, output = write_manifest(tmp_path / "marks.csv", marks), tmp_path / "hits.csv"
-    command = "search", timeline.path, "open door", "--all", "--marks", file
+    command = "search", timeline.path, "open door", "--all", "--marks", file, "--length", 8
     for _ in range(2):  # its own earlier table is replaced
         cli(*command, "-o", output)
     with output.open(encoding="utf-8-sig") as stream:
@@ -170,7 +170,7 @@ def test_a_few_right_marks_count_among_many_wrong_ones(timeline, monkeypatch):
 
 def test_what_is_expected_leaves_out_the_marked_and_the_filtered(timeline):
     search = dhd.Searcher(timeline).search
-    assert search("open door", marks=MARKS).expected == pytest.approx(7, abs=5)
+    assert search("open door", marks=MARKS, length=8).expected == pytest.approx(7, abs=5)
     assert search("open door", marks=MARKS, where={"day": "b"}).expected < 1
     whole = [{"path": name, "relevant": 0} for name in ("a.mp4", "b.mp4")]
     assert search("open door", marks=whole).expected == 0

@@ -126,6 +126,7 @@ def test_marks_are_labels_and_wrong_ones_teach(tmp_path, cli):
     ("query", "pair"),
     [
         ("Opening fridges.", ("open", "fridge")),
+        ("a dirty sink full of toys", ("shows", "a dirty sink full of toys")),
         ("someone falls", ("shows", "someone falls")),
         ("a man does not open the door", ("shows", "a man does not open the door")),
         ("a table with black beans, rice", ("shows", "a table with black beans, rice")),
@@ -141,6 +142,21 @@ def test_any_sentence_is_learnt_from_its_marks(doors, tmp_path, query, pair):
     hits = run.search(query, cache=cache, where={"path": "new.mp4"}, top=4)
     assert sorted(round(hit.start, -1) for hit in hits) == list(FIRSTS[::5])
     assert len(dhd.Run.load(run.path).open_cache()) == 2 + len(FIRSTS)
+
+
+def test_marks_that_a_run_trained_on_do_not_count_twice(tmp_path):
+    steps = np.random.default_rng(0).normal(size=(6000, DIM))
+    for first in range(50, 6000, 100):
+        steps[first : first + 8] += 0.3 * (word_vector("open", DIM) + word_vector("door", DIM))
+    cache = timeline_cache(tmp_path / "cache", {"old.mp4": steps})
+    marks = [label(t, "a b") | {"relevant": 1, "query": "open door"} for t in FIRSTS[:4]]
+    run = dhd.fit(cache, tmp_path / "run", marks=marks)
+    before, after = (own.search("open door", marks=marks) for own in (dhd.Searcher(cache), run))
+    assert [before.expected, after.expected] == pytest.approx([56, 56], rel=0.3)
+    unmarked = [hit.score for hit in run.search("open door", top=20) if hit.start > 600]
+    assert [hit.score for hit in after if hit.start > 600][:3] == pytest.approx(
+        unmarked[:3], abs=0.02
+    )
 
 
 def test_marks_that_cannot_be_labels_are_named(doors, tmp_path, caplog):

@@ -22,6 +22,7 @@ _SLOPE_PER_SCORE = 0.2  # marks that stand far out mean a curve that falls fast 
 _PRIOR_SPREAD = np.array([1.2, 0.4])
 _PRESENT, _PRESENT_WIDTH = 0.045, 0.01  # plain cosines with a sentence
 _TELLING, _TELLING_WIDTH = 1.6, 0.5  # their spread over the footage, to any direction's
+_USUAL_IS_WRONG = 10  # as many wrong marks at the footage's usual score
 _MOST_ANSWERS = 128
 _FINDABLE = 0.02  # the curve is not fitted below this, where it would count thousands
 
@@ -47,6 +48,9 @@ class Probability:
         slope = max(_SLOPE, _SLOPE_PER_SCORE * self._pivot)
         prior = np.array([logit + _SLOPE * (self._pivot - 3), slope])
         scores, is_right, weights = _answers(feedback)
+        if len(marked):  # right marks alone must not make all of the footage probable
+            scores, is_right = np.append(scores, self._level), np.append(is_right, False)
+            weights = np.append(weights, _USUAL_IS_WRONG)
         self._curve = _fit(self._standard(scores) - self._pivot, is_right, weights, prior)
 
     def __call__(self, scores: Scores) -> Floats:

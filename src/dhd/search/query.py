@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
+
+import numpy as np
 
 from dhd.base.errors import DhdError
 from dhd.search.combine import combined
 from dhd.search.context import Context
 from dhd.search.feedback import Feedback
-from dhd.search.marks import read_marks
+from dhd.search.inputs import segments_of
+from dhd.search.marks import Mark, read_marks
 from dhd.search.probability import Probability
 from dhd.search.request import SearchRequest, several
 from dhd.search.scorers import all_scorers
@@ -30,7 +34,13 @@ class Query:
         marks = []
         if request.marks is not None:
             marks = read_marks(request.marks, context.clips, request.name)
-        self.feedback = Feedback(Sequence(request, parts) if parts[1:] else parts[0], marks)
+        known = _trained_on(context, marks)
+        scorer = Sequence(request, parts) if parts[1:] else parts[0]
+        self.feedback = Feedback(scorer, marks, [mark for mark in marks if mark not in known])
+        # A run flatters the marks that it trained on, so the sentence alone is judged by those.
+        sentences = [term for term in terms[0] if isinstance(term, Sentence)]
+        if known and sentences and not parts[1:]:
+            self.feedback.add_verdicts(Feedback(sentences[0], [], sorted(known)))
         self.request, self.scorer = request, self.feedback.scorer
         self.reading = self.scorer.reading
 
@@ -39,6 +49,15 @@ class Query:
         """A head would have to score many more clips for it, so it waits to be asked."""
         is_wanted = self.scorer.is_stepwise or self.request.all or self.request.marks is not None
         return Probability(self.feedback, self._unproven) if is_wanted else None
+
+
+def _trained_on(context: Context, marks: list[Mark]) -> set[Mark]:
+    if context.run is None or context.detector is None or not marks:
+        return set()
+    rows, start, end = (np.array([getattr(m, n) for m in marks]) for n in ("row", "start", "end"))
+    return set(
+        compress(marks, context.run.was_trained_on(segments_of(context.cache, rows, start, end)))
+    )
 
 
 def query_options(request: SearchRequest) -> list[str]:

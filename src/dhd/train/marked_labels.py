@@ -74,6 +74,8 @@ def _pair_of(query: str, known: Vocabulary) -> tuple[str, str] | None:
         condition = object = ignored = None
     if ignored or not (condition and object) or _NEGATIONS.intersection(split_words(query)):
         return WHOLE_SENTENCE, query
+    if 0 <= query.find(object) < query.find(condition) and condition not in known.condition_ids:
+        return WHOLE_SENTENCE, query  # "a sink full of toys" has no verb
     if condition not in known.condition_ids:
         verb, *rest = condition.split()
         condition = " ".join([_base_form(verb, "VERB"), *rest])
