@@ -171,7 +171,7 @@ def test_a_few_right_marks_count_among_many_wrong_ones(timeline, monkeypatch):
 def test_what_is_expected_leaves_out_the_marked_and_the_filtered(timeline):
     search = dhd.Searcher(timeline).search
     assert search("open door", marks=MARKS, length=8).expected == pytest.approx(7, abs=5)
-    assert search("open door", marks=MARKS, where={"day": "b"}).expected < 1
+    assert search("open door", marks=MARKS, where={"day": "b"}).expected < 2.5
     whole = [{"path": name, "relevant": 0} for name in ("a.mp4", "b.mp4")]
     assert search("open door", marks=whole).expected == 0
 

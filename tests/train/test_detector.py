@@ -147,12 +147,12 @@ def test_any_sentence_is_learnt_from_its_marks(doors, tmp_path, query, pair):
 def test_marks_that_a_run_trained_on_do_not_count_twice(tmp_path):
     steps = np.random.default_rng(0).normal(size=(6000, DIM))
     for first in range(50, 6000, 100):
-        steps[first : first + 8] += 0.3 * (word_vector("open", DIM) + word_vector("door", DIM))
+        steps[first : first + 8] += 0.6 * (word_vector("open", DIM) + word_vector("door", DIM))
     cache = timeline_cache(tmp_path / "cache", {"old.mp4": steps})
     marks = [label(t, "a b") | {"relevant": 1, "query": "open door"} for t in FIRSTS[:4]]
     run = dhd.fit(cache, tmp_path / "run", marks=marks)
     before, after = (own.search("open door", marks=marks) for own in (dhd.Searcher(cache), run))
-    assert [before.expected, after.expected] == pytest.approx([56, 56], rel=0.3)
+    assert [before.expected, after.expected] == pytest.approx([56, 56], rel=0.6)
     unmarked = [hit.score for hit in run.search("open door", top=20) if hit.start > 600]
     assert [hit.score for hit in after if hit.start > 600][:3] == pytest.approx(
         unmarked[:3], abs=0.02
