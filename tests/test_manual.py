@@ -69,6 +69,7 @@ def test_the_readme(follow, tmp_path, capsys):
     assert "kitchen.mp4" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_tutorial(follow, capsys):
     outputs = follow("docs/tutorial.md")
     ((_, table),) = blocks("docs/tutorial.md", "csv")

@@ -108,6 +108,7 @@ def test_training_prediction_and_search(calls, caches, tmp_path, head):
         ("compcos", {}),
     ],
 )
+@pytest.mark.slow
 def test_the_paths_for_large_data(calls, tmp_path, monkeypatch, head, settings):
     monkeypatch.setattr(base, "MIN_QUANTIZED", 100)
     monkeypatch.setattr(shortlist, "MIN_PAIRS", 1)

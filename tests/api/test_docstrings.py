@@ -38,7 +38,7 @@ def test_each_public_name_has_a_docstring_and_type_hints(name):
 )
 def test_every_argument_is_described(name):
     function = (NAMES | METHODS)[name]
-    described = set(re.findall(r"^    (\w+): ", inspect.getdoc(function), re.MULTILINE))
+    described = set(re.findall(r"^    \**(\w+): ", inspect.getdoc(function), re.MULTILINE))
     assert set(inspect.signature(function).parameters) - {"self"} <= described
 
 

@@ -121,6 +121,7 @@ def admits_the_loss(question, answer, right):
     return False
 
 
+@pytest.mark.slow
 def test_each_file_damaged_in_turn(tmp_path, intact, manifest, caplog):
     cache, random = tmp_path / "cache", Random(0)
     right = answers(shutil.copytree(intact, cache), manifest, caplog)

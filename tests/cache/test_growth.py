@@ -254,6 +254,7 @@ def test_the_exported_manifest_and_arrays_are_the_caches(tmp_path, cli):
 
 
 @pytest.mark.parametrize("kind", ["extracted", "timeline"])
+@pytest.mark.slow
 def test_a_removal_leaves_nothing_of_its_clips_wherever_it_is_killed(photos, cli, kind):
     rows = [{"path": photos / f"{n}.png", "object": "jar", "day": n % 2} for n in range(6)]
     original = store(kind, rows, photos / "cache", add=False).path

@@ -61,6 +61,7 @@ def error(ours, exact):
     return np.linalg.norm(ours - exact) / np.linalg.norm(exact - exact.mean(0))
 
 
+@pytest.mark.slow
 def test_auto_prepares_once_and_keeps_the_features(run, home, caplog):
     (precision, cache), (_, exact) = run("auto", grid=2), run("exact", grid=2, precision="float32")
     assert precision == "int8"
@@ -78,6 +79,7 @@ def test_auto_prepares_once_and_keeps_the_features(run, home, caplog):
     np.testing.assert_array_equal(run("mended", grid=2)[1].features[:], cache.features[:])
 
 
+@pytest.mark.slow
 def test_both_forms_of_a_linear_layer_give_the_same(run, home, monkeypatch):
     features, flags = [], torch.cpu.get_capabilities()
     for has_vnni in (False, True):

@@ -164,6 +164,7 @@ worker.sample, worker.video_duration = faulty(worker.sample), faulty(worker.vide
 
 
 @pytest.mark.parametrize(("fault", "message"), FAULTS)
+@pytest.mark.slow
 def test_a_decoder_that_crashes_or_hangs_costs_one_file(
     tmp_path, extract, manifest, monkeypatch, fault, message
 ):
@@ -178,6 +179,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_file(
 
 
 @pytest.mark.parametrize(("fault", "message"), FAULTS)
+@pytest.mark.slow
 def test_new_media_are_decoded_under_the_same_watchdog(
     tmp_path, unbroken_cache, monkeypatch, fault, message
 ):

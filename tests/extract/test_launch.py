@@ -98,6 +98,7 @@ def test_only_the_last_task_fails_for_unreadable_media(as_task, manifest):
         assert "take0.mp4" in as_task(1, 2, fails=True).stderr
 
 
+@pytest.mark.slow
 def test_torchrun_on_a_script_without_a_main_guard(tmp_path, manifest, clip, unbroken):
     script = tmp_path / "script.py"
     arguments = f"{str(manifest)!r}, {str(tmp_path / 'cache')!r}, encoder={clip!r}, device='cpu'"

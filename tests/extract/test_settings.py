@@ -53,6 +53,7 @@ def test_like_does_not_mix_other_settings_in(tmp_path, cli, extract, manifest, f
     assert "frames: 8 vs 3" in result.stderr
 
 
+@pytest.mark.slow
 def test_moved_encoders_are_relinked_by_their_digests(tmp_path, cli, extract, manifest):
     cache, run, video = tmp_path / "cache", tmp_path / "run", manifest.with_name("take0.mp4")
     text = ("--text-encoder", tiny_sentences(tmp_path / "old/text"))

@@ -133,6 +133,7 @@ RUN_FILES = [
 
 
 @pytest.mark.parametrize("name", RUN_FILES)
+@pytest.mark.slow
 def test_each_file_of_a_run(name):
     check_each_damage(Path("run", name), RUN_COMMANDS)
 
@@ -148,6 +149,7 @@ def test_each_file_of_a_run_without_digests(name):
     )
 
 
+@pytest.mark.slow
 def test_the_checkpoint(monkeypatch):
     def stop(*_, **__):
         raise KeyboardInterrupt

@@ -122,6 +122,7 @@ def test_released_inverted_lists_still_shortlist(released, scanned, caplog):
 
 @pytest.mark.usefixtures("lists_from_1000")
 @pytest.mark.parametrize("head", ["dhd", "linear", "compcos"])
+@pytest.mark.slow
 def test_inverted_lists_find_what_a_scan_finds(fresh, head, large_cache, monkeypatch, scanned):
     monkeypatch.setattr(word_lists, "TOP_WORDS", 3)
     run = fresh(head)

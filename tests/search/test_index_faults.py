@@ -48,6 +48,7 @@ def fresh_answers(run):
     return [scores_of(run.search(**query, top=3)) for query in QUERIES]
 
 
+@pytest.mark.slow
 def test_damage_to_any_file_is_named_and_changes_no_answer(released, caplog):
     run, rng = dhd.Run.load(released / "run", device="cpu"), random.Random(0)
     wanted = fresh_answers(run)

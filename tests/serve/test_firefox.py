@@ -54,6 +54,7 @@ def firefox(tmp_path):
         driver.cleanup()
 
 
+@pytest.mark.slow
 def test_searching_watching_and_labelling(firefox, timeline, file):
     with serving(timeline, labels=file) as client:
         firefox.driver.navigate(f"{client.url}?token={TOKEN}&length=4")

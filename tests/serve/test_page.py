@@ -57,6 +57,7 @@ def test_searching(page, client):
     expect(page.locator("form:has(#predict-row) pre")).to_contain_text('"predictions"')
 
 
+@pytest.mark.slow
 def test_watching(page, client):
     page.goto(client.url + "?where=path=b.avi&top=2&speed=2")
     page.locator("a.thumbnail").first.hover()
@@ -102,6 +103,7 @@ def test_a_visitor_is_asked_for_the_token(page, client):
     page.context.clear_cookies()
 
 
+@pytest.mark.slow
 def test_labelling_training_and_a_restart(page, timeline, file, train):
     def saved():
         rows = read_manifest(file)

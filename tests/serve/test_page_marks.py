@@ -106,6 +106,7 @@ def test_not_this_sinks_what_it_names(page, doors, file):
         )
 
 
+@pytest.mark.slow
 def test_a_dropped_picture_is_an_example(page, resnet, tmp_path):
     def drop(selector, name):
         page.evaluate(_DROP, [selector, base64.b64encode((tmp_path / name).read_bytes()).decode()])

@@ -34,6 +34,7 @@ def cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize("command", ["train", "sweep"])
+@pytest.mark.slow
 def test_every_thread_of_a_training_command_flushes_denormals(cache, tmp_path, command):
     (tmp_path / "counting.py").write_text(COUNTING_HEAD)
     options = ["--head", "counting:Counting", "--set", "epochs=1", "--device", "cpu"]

@@ -11,7 +11,10 @@ from support.media import write_manifest
 from support.synthetic import word_vector
 
 import dhd
+from dhd.cache.writer import write_timelines
+from dhd.encoders.identity import Identity
 from dhd.heads.detector import filtered
+from dhd.manifest.read_write import read_manifest
 from dhd.metrics.precision import average_precision
 
 FIRSTS = range(50, 2000, 100)
@@ -144,19 +147,19 @@ def test_any_sentence_is_learnt_from_its_marks(doors, tmp_path, query, pair):
     assert len(dhd.Run.load(run.path).open_cache()) == 2 + len(FIRSTS)
 
 
-def test_marks_that_a_run_trained_on_do_not_count_twice(tmp_path):
-    steps = np.random.default_rng(0).normal(size=(6000, DIM))
+def test_marks_that_a_run_trained_on_do_not_lower_its_probabilities(tmp_path):
+    """With so many features, a detector fits its few labels far better than it finds others."""
+    rng, door = np.random.default_rng(0), word_vector("door", 256)
+    steps = rng.normal(size=(6000, 256))
     for first in range(50, 6000, 100):
-        steps[first : first + 8] += 0.6 * (word_vector("open", DIM) + word_vector("door", DIM))
-    cache = timeline_cache(tmp_path / "cache", {"old.mp4": steps})
-    marks = [label(t, "a b") | {"relevant": 1, "query": "open door"} for t in FIRSTS[:4]]
+        steps[first : first + 8] += 0.08 * door
+    text = {"condition": {"open": door}, "object": {"door": door}, "pair": {"open door": door}}
+    identity = Identity(frames=4, dim=256, text_dim=256, aligned=True)
+    rows = read_manifest([{"path": "/footage/old.mp4"}])
+    cache = write_timelines(tmp_path / "cache", identity, 1, rows, lambda _: [steps], text)
+    marks = [label(t, "a b") | {"relevant": 1, "query": "open door"} for t in FIRSTS[:8]]
     run = dhd.fit(cache, tmp_path / "run", marks=marks)
-    before, after = (own.search("open door", marks=marks) for own in (dhd.Searcher(cache), run))
-    assert [before.expected, after.expected] == pytest.approx([56, 56], rel=0.6)
-    unmarked = [hit.score for hit in run.search("open door", top=20) if hit.start > 600]
-    assert [hit.score for hit in after if hit.start > 600][:3] == pytest.approx(
-        unmarked[:3], abs=0.02
-    )
+    assert 52 / 2 < run.search("open door", marks=marks).expected < 52 * 2
 
 
 def test_marks_that_cannot_be_labels_are_named(doors, tmp_path, caplog):

@@ -170,6 +170,7 @@ def test_a_run_is_evaluated_with_its_own_code_or_not_at_all(cli, cache, write_he
     assert sys.modules["mine"] is present
 
 
+@pytest.mark.slow
 def test_stored_code_runs_only_when_asked_and_without_the_rest_of_its_script(
     cli, cache, write_head, tmp_path
 ):

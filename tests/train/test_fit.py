@@ -75,6 +75,7 @@ def test_resuming_gives_the_unbroken_run(cache, tmp_path, monkeypatch, settings,
     assert story(resumed) == story(unbroken)
 
 
+@pytest.mark.slow
 def test_the_command_resumes_after_sigkill(cache, cli, tmp_path):
     settings = ["--head", "linear", "--set", "epochs=150", "--device", "cpu", "--json"]
     command = [sys.executable, "-m", "dhd", "train", cache.path, "-o", tmp_path / "run", *settings]

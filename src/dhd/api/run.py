@@ -212,7 +212,16 @@ class Run(TrainedRun):
     def search_many(
         self, texts: Iterable[str], *, cache: CacheSource | None = None, **options: Any
     ) -> list[Hits]:
-        """Like `search` for each sentence, and quicker, since they are embedded together."""
+        """Like `search` for each sentence, and quicker, since they are embedded together.
+
+        Args:
+            texts: The sentences.
+            cache: Another cache with the run's encoder.
+            **options: As for `search`.
+
+        Returns:
+            For each sentence, its hits.
+        """
         return self._engine(cache).search_many(texts, options)
 
     def index(

@@ -65,7 +65,15 @@ class Searcher:
         return self._engine().search(SearchRequest(text, **options))
 
     def search_many(self, texts: Iterable[str], **options: Any) -> list[Hits]:
-        """Like `search` for each sentence, and quicker, since they are embedded together."""
+        """Like `search` for each sentence, and quicker, since they are embedded together.
+
+        Args:
+            texts: The sentences.
+            **options: As for `search`.
+
+        Returns:
+            For each sentence, its hits.
+        """
         return self._engine().search_many(texts, options)
 
     def index(self, *, rebuild: bool = False) -> IndexSummary:

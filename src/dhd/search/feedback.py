@@ -32,14 +32,14 @@ def _thinned(marks: list[Mark]) -> list[Mark]:
 class Feedback:
     """`scorer` has learnt from the marks. `scores` are each one's had it not been marked."""
 
-    def __init__(self, scorer: Scorer, marks: list[Mark], to_learn: list[Mark]) -> None:
-        self._verdicts = np.array([mark.is_right for mark in to_learn], int)
+    def __init__(self, scorer: Scorer, marks: list[Mark]) -> None:
+        self._learnt: list[Mark] = []
         self.marks, self.scorer, self._corpus = marks, scorer, scorer.corpus
         self.taken = np.array(sorted((m.first, m.last) for m in marks), np.int64).reshape(-1, 2)
         self.scores, self.is_right = np.empty(0, np.float32), np.empty(0, bool)
         self.weights = np.empty(0)
         """How many marks each stands for."""
-        marks, ids = self._candidates(_thinned(to_learn))
+        marks, ids = self._candidates(_thinned(marks))
         before = scorer.scores_at(self._corpus, ids.ravel()).reshape(ids.shape).max(1)
         if (is_scored := np.isfinite(before)).any():
             marks = [mark for mark, kept in zip(marks, is_scored, strict=True) if kept]
@@ -47,7 +47,8 @@ class Feedback:
 
     def _learn(self, marks: list[Mark], ids: Ids, standard: Scores) -> None:
         self.is_right = np.array([mark.is_right for mark in marks])
-        learnt, given = (np.bincount(own, minlength=2) for own in (self.is_right, self._verdicts))
+        self._learnt, verdicts = marks, [mark.is_right for mark in self.marks]
+        learnt, given = (np.bincount(own, minlength=2) for own in (self.is_right, verdicts))
         self.weights = (given / learnt.clip(1))[self.is_right.astype(int)]
         slope = _MOST_PRIOR / max(float(np.median(standard)), _MOST_PRIOR / _SLOPE)
         surprise = torch.from_numpy(self.is_right - (slope * standard).clip(0, 0.9)).float()
@@ -67,14 +68,13 @@ class Feedback:
         after = self.scorer.scores_at(self._corpus, ids.ravel()).reshape(ids.shape).max(1)
         self.scores = after - own_part.numpy()
 
-    def add_verdicts(self, other: "Feedback") -> None:
-        """Take another scorer's marks to stand as far out under this one."""
+    def take_scores(self, other: "Feedback", marks: set[Mark]) -> None:
+        """Take these marks to stand as far out as they do for another scorer."""
         level, spread = self.scorer.usual
-        self.scores = np.append(
-            self.scores, level + spread * other.scorer.standardized(other.scores)
-        )
-        self.is_right = np.append(self.is_right, other.is_right)
-        self.weights = np.append(self.weights, other.weights)
+        theirs = dict(zip(other._learnt, other.scorer.standardized(other.scores), strict=True))
+        for place, mark in enumerate(self._learnt):
+            if mark in marks and mark in theirs:
+                self.scores[place] = level + spread * theirs[mark]
 
     def unmarked(self, found: Candidates) -> Candidates:
         if not self.marks:

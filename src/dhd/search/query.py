@@ -34,13 +34,11 @@ class Query:
         marks = []
         if request.marks is not None:
             marks = read_marks(request.marks, context.clips, request.name)
-        known = _trained_on(context, marks)
-        scorer = Sequence(request, parts) if parts[1:] else parts[0]
-        self.feedback = Feedback(scorer, marks, [mark for mark in marks if mark not in known])
-        # A run flatters the marks that it trained on, so the sentence alone is judged by those.
+        self.feedback = Feedback(Sequence(request, parts) if parts[1:] else parts[0], marks)
+        # A run flatters the marks that it trained on, so the sentence alone gives their scores.
         sentences = [term for term in terms[0] if isinstance(term, Sentence)]
-        if known and sentences and not parts[1:]:
-            self.feedback.add_verdicts(Feedback(sentences[0], [], sorted(known)))
+        if sentences and not parts[1:] and (known := _trained_on(context, marks)):
+            self.feedback.take_scores(Feedback(sentences[0], marks), known)
         self.request, self.scorer = request, self.feedback.scorer
         self.reading = self.scorer.reading
 
