@@ -148,11 +148,11 @@ def test_any_sentence_is_learnt_from_its_marks(doors, tmp_path, query, pair):
 
 
 def test_marks_that_a_run_trained_on_do_not_lower_its_probabilities(tmp_path):
-    """With so many features, a detector fits its few labels far better than it finds others."""
+    """A detector learns its few labels' scenes, and so fits them far better than other events."""
     rng, door = np.random.default_rng(0), word_vector("door", 256)
-    steps = rng.normal(size=(6000, 256))
+    steps = rng.normal(size=(600, 256)).repeat(10, 0) + 0.3 * rng.normal(size=(6000, 256))
     for first in range(50, 6000, 100):
-        steps[first : first + 8] += 0.08 * door
+        steps[first : first + 8] += 0.2 * door
     text = {"condition": {"open": door}, "object": {"door": door}, "pair": {"open door": door}}
     identity = Identity(frames=4, dim=256, text_dim=256, aligned=True)
     rows = read_manifest([{"path": "/footage/old.mp4"}])
