@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dhd.media.preprocessing import Preprocessing
     from dhd.metrics.composition import CompositionMetrics
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CompositionMetrics",
     "DhdError",

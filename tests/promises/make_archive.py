@@ -18,7 +18,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 from promises import scenario
-from promises import scenario_0_2 as newest
+from promises import scenario_0_3 as newest
 
 import dhd
 from dhd.cli import main
@@ -35,6 +35,7 @@ def cli(*arguments, fails=False):
 
 def make_everything():
     scenario.write_inputs(HOME)
+    newest.prepare(cli)
     for command in newest.COMMANDS:
         scenario.ask(cli, command)
     losses = {}

@@ -143,7 +143,7 @@ def read_run(path):
     """All that the Python API shows of a run, as JSON."""
     name = json.loads((path / "run.json").read_bytes())["head"]
     run = dhd.Run.load(path, head=name if ":" in name else None, device="cpu")
-    caches = {"images": "imported", "grid": "grid"}
+    caches = {"images": "imported", "grid": "grid", "takes": "takes"}
     cache = dhd.FeatureCache(caches.get(path.name.split("-")[-1], "extracted"))
     features = torch.from_numpy(cache.features[:2]).float()
     if run.head.needs_grid(run.head.options):

@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from promises import scenario
+from promises import scenario, scenario_0_3
+from support.server import serving
 
 import dhd
 
@@ -105,7 +106,7 @@ def changed_files(before):
 
 
 def test_each_release_has_its_archive():
-    assert {"release-0.1.0.zip", "release-0.2.0.zip"} <= set(ARCHIVES)
+    assert {"release-0.1.0.zip", "release-0.2.0.zip", "release-0.3.0.zip"} <= set(ARCHIVES)
 
 
 @pytest.mark.usefixtures("shared_copy")
@@ -170,6 +171,17 @@ def test_an_interrupted_run_resumes(cli, archive, command):
     assert history[0]["seconds"] == first_epoch["seconds"]
     losses = [epoch["loss"] for epoch in history]
     assert losses == pytest.approx(answers(archive)["interrupted"][command], rel=5e-3)
+
+
+@pytest.mark.parametrize("archive", ["release-0.3.0.zip"])
+def test_the_pages_labels_and_marks_open_with_their_histories(own_copy):
+    with serving("takes", labels=scenario_0_3.LABELS) as client:
+        assert client.label_at(0, 0.5, 2)["object"] == "jar"
+        assert [mark["relevant"] for mark in client.json(scenario_0_3.QUERY)] == [True, False]
+        assert client.json("/page/state")["lost_marks"] == 0
+    scenario_0_3.MARKS.write_text("path,start,end,relevant,query\n")
+    with serving("takes", labels=scenario_0_3.LABELS) as client:
+        assert client.json("/page/state")["lost_marks"] == 2
 
 
 def test_an_index_of_inverted_lists_opens_and_answers(tmp_path, caplog):
