@@ -8,6 +8,15 @@ from support.server import TOKEN, serving
 from dhd.manifest.read_write import read_manifest
 
 MARKUP = "<img src=x onerror=alert(1)>"
+# A route of Playwright's can take hold too late for the very next request.
+_LOSE_ONE_UNDO = """() => {
+  const send = window.fetch;
+  window.fetch = (url, options) => {
+    if (!String(url).includes("labels/undo")) return send(url, options);
+    window.fetch = send;
+    return Promise.reject(new TypeError("Failed to fetch"));
+  };
+}"""
 _FASTER_THAN_THE_SERVER = """pairs => {
   window.setItem = Storage.prototype.setItem;
   Storage.prototype.setItem = () => { throw new Error("The storage is full."); };
@@ -143,7 +152,7 @@ def test_labelling_training_and_a_restart(page, timeline, file, train):
         near = [pytest.approx(time, abs=0.05) for time in (10, 14)]
         assert saved() == [*wanted, (*near, "peel", "lemon")]
 
-        page.route("**/page/labels/undo", lambda route: route.abort(), times=1)
+        page.evaluate(_LOSE_ONE_UNDO)
         page.keyboard.press("u")
         expect(page.locator("#toast")).to_contain_text("Not undone")
         page.evaluate(_FASTER_THAN_THE_SERVER, [("wash", "cup"), ("wash", "tap")])
