@@ -1,5 +1,6 @@
 """A table of hits that were judged right or wrong, matched to a cache."""
 
+import math
 import os
 from typing import NamedTuple
 
@@ -17,7 +18,9 @@ from dhd.manifest.rows import Rows, normalize_label
 from dhd.manifest.table import Table, unescape_formula
 from dhd.search.candidates import Ids
 from dhd.search.filters import ClipTable
+from dhd.search.inputs import row_location
 from dhd.search.moments.boundaries import iou
+from dhd.search.results import Place
 
 MOST_MARKS = 100_000
 _NO_END = 1e9
@@ -40,6 +43,14 @@ class Mark(NamedTuple):
     """The timeline's steps from here up to `last`. In a cache of clips, both are 0."""
     last: int
     is_right: bool
+
+    def place(self, cache: FeatureCache) -> Place:
+        """In a timeline its own times, and else its clip's."""
+        place = row_location(cache, self.row)
+        if cache.timeline is None:
+            return place
+        start, end = (None if math.isnan(time) else time for time in (self.start, self.end))
+        return place._replace(start=start, end=end)
 
 
 def read_marks(source: ManifestSource, clips: ClipTable, query: str | None = None) -> list[Mark]:

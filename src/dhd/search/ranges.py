@@ -14,7 +14,6 @@ from dhd.manifest.times import decimal_mark, parse_seconds
 _RANGE = re.compile(r"(?P<sign>[<>]=?)(?P<bound>.+)|(?P<low>.*?)\.\.(?P<high>.*)")
 _DATE = re.compile(r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?)(?:[t ]\s*(.+))?)?)?")
 _MISSING = ("", "nan", "n/a", "na", "none", "null", "-")
-_DAY = 86_400
 
 
 def is_range(value: str) -> bool:

@@ -1,14 +1,13 @@
 """From a query to its hits: the best few, or all that are probable."""
 
 import math
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
 from dhd.search.candidates import Candidates, Scores
 from dhd.search.corpus import too_few_steps
 from dhd.search.filters import Selection
-from dhd.search.inputs import row_location
 from dhd.search.marks import joined
 from dhd.search.query import Query
 from dhd.search.results import Hit, Hits
@@ -84,13 +83,8 @@ def _hits(
 
 def _right_marks(query: Query, chosen: Selection, best: float) -> list[Hit]:
     """They get the best score, so that the scores stay in order."""
-    cache, hits = query.scorer.corpus.cache, []
+    cache = query.scorer.corpus.cache
     marks = joined([mark for mark in query.feedback.marks if mark.is_right])
     keys = cache.keyed.keys
     is_chosen = np.isin(keys[[mark.row for mark in marks]], keys[chosen.rows[chosen.rows >= 0]])
-    for mark in (mark for mark, kept in zip(marks, is_chosen, strict=True) if kept):
-        path, start, end, _ = row_location(cache, mark.row)
-        if cache.timeline is not None:
-            start, end = (None if math.isnan(time) else time for time in (mark.start, mark.end))
-        hits.append(Hit(path, start, end, best, mark.row, 1.0))
-    return hits
+    return [Hit(*mark.place(cache)[:3], best, mark.row, 1.0) for mark in compress(marks, is_chosen)]

@@ -1,6 +1,5 @@
 """The marks that a server keeps, and the request that a query comes to with them."""
 
-import math
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -68,14 +67,8 @@ class Marks:
         def read() -> dict[Place, bool]:
             if not {"", query_name(name)} & self._by_query(file).keys():
                 return {}
-            cache, found = footage.cache, {}
-            for mark in read_marks(file, footage.clips, name):
-                place = row_location(cache, mark.row)
-                if cache.timeline is not None:
-                    start, end = (None if math.isnan(t) else t for t in (mark.start, mark.end))
-                    place = place._replace(start=start, end=end)
-                found[place] = mark.is_right
-            return found
+            marks = read_marks(file, footage.clips, name)
+            return {mark.place(footage.cache): mark.is_right for mark in marks}
 
         return self._marks.get((footage.version, file, _version(file), name), read)
 

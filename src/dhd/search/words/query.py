@@ -49,7 +49,6 @@ class QueryWords:
         """The vector of the whole query, where the cache can embed it."""
         if cache.identity.aligned and (text is not None or self.has_new):
             self.sentence = self._embedded(condition, object)
-        self.has_sentence = self.sentence is not None
         if unread and not self.has_sentence:
             raise unread
 
@@ -69,6 +68,10 @@ class QueryWords:
             if self._cache.identity.text_encoder and not self.has_new:
                 log.warning("%s The run searches by its own words alone.", error)
             return None
+
+    @property
+    def has_sentence(self) -> bool:
+        return self.sentence is not None
 
     @property
     def share(self) -> float:
